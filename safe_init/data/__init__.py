@@ -1,0 +1,1 @@
+"""Transitions: recording, collecting, reading and auditing them."""

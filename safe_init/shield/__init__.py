@@ -1,0 +1,1 @@
+"""The action filter, and the wrappers that put it in front of a plant."""
