@@ -1,0 +1,229 @@
+"""Logged transitions."""
+
+from __future__ import annotations
+
+import math
+import os
+import zipfile
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from functools import partial
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from safe_init._arrays import Array, freeze, matrix, numbers, show, vector
+from safe_init._files import write_atomically
+from safe_init.errors import BadData
+
+FORMAT = "safe-init-rl archive"
+VERSION = 1
+
+# Two logs of one rig give slightly different estimates of its time step.
+_SAME_TIME_STEP = 1e-2
+
+
+@dataclass(frozen=True, eq=False, init=False, repr=False)
+class Archive:
+    """N transitions: in state `x[i]` the plant executed `u[i]` and went to `x_next[i]`.
+
+    The rows need not follow one another, and a flat array is one column. `dt` is the time step in seconds,
+    `action_bounds` the (low, high) of the action space that was recorded, and `skipped` counts the rows of
+    the source that gave no transition.
+
+    >>> archive = Archive([0.0, 0.5], [1.0, -1.0], [0.5, 0.0], state_names=["level"])
+    >>> len(archive + archive[archive.u[:, 0] > 0])
+    3
+    """
+
+    x: Array
+    u: Array
+    x_next: Array
+    state_names: tuple[str, ...]
+    action_names: tuple[str, ...]
+    dt: float | None
+    action_bounds: tuple[Array, Array] | None
+    skipped: int
+
+    def __init__(
+        self,
+        x: ArrayLike,
+        u: ArrayLike,
+        x_next: ArrayLike,
+        *,
+        state_names: Sequence[str] | None = None,
+        action_names: Sequence[str] | None = None,
+        dt: float | None = None,
+        action_bounds: tuple[ArrayLike, ArrayLike] | None = None,
+        skipped: int = 0,
+    ) -> None:
+        x, u, x_next = matrix("x", x), matrix("u", u), matrix("x_next", x_next)
+        if x.shape != x_next.shape or len(u) != len(x):
+            raise BadData(
+                "x, u and x_next must have shapes (N, n), (N, m) and (N, n), one row for each transition, "
+                f"but have shapes {x.shape}, {u.shape} and {x_next.shape}."
+            )
+        if len(x) and not (x.size and u.size):
+            raise BadData(f"x and u need at least one column each, but have shapes {x.shape} and {u.shape}.")
+        if not isinstance(skipped, Integral) or skipped < 0:
+            raise BadData(f"skipped must be a count of rows, but is {skipped!r}.")
+        freeze(
+            self,
+            x=x,
+            u=u,
+            x_next=x_next,
+            state_names=_names("state_names", state_names, "x", x.shape[1]),
+            action_names=_names("action_names", action_names, "u", u.shape[1]),
+            dt=None if dt is None else _time_step(dt),
+            action_bounds=None if action_bounds is None else _bounds(action_bounds, u.shape[1]),
+            skipped=int(skipped),
+        )
+
+    @property
+    def n_states(self) -> int:
+        return self.x.shape[1]
+
+    @property
+    def n_inputs(self) -> int:
+        return self.u.shape[1]
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def __getitem__(self, rows: slice | ArrayLike) -> Archive:
+        """The transitions that a slice, a mask, an index or an array of indices picks."""
+        if isinstance(rows, tuple | str):
+            raise BadData("An archive is indexed by rows alone; its columns are in .x, .u and .x_next.")
+        picked = np.atleast_1d(np.arange(len(self))[rows])  # type: ignore[index]
+        return replace(self, x=self.x[picked], u=self.u[picked], x_next=self.x_next[picked])
+
+    def __add__(self, other: Archive) -> Archive:
+        """The rows of both. Names, time step and action bounds must agree where both archives know them."""
+        if not isinstance(other, Archive):
+            return NotImplemented
+        if (self.n_states, self.n_inputs) != (other.n_states, other.n_inputs):
+            raise BadData(
+                f"An archive of {self.n_states} states and {self.n_inputs} inputs cannot be joined to one of "
+                f"{other.n_states} states and {other.n_inputs} inputs."
+            )
+        return Archive(
+            np.vstack([self.x, other.x]),
+            np.vstack([self.u, other.u]),
+            np.vstack([self.x_next, other.x_next]),
+            state_names=_shared_names(self.state_names, other.state_names, "x"),
+            action_names=_shared_names(self.action_names, other.action_names, "u"),
+            dt=_shared_time_step(self.dt, other.dt),
+            action_bounds=_shared_bounds(self.action_bounds, other.action_bounds),
+            skipped=self.skipped + other.skipped,
+        )
+
+    def __radd__(self, other: int) -> Archive:
+        """Lets `sum(archives)` start from 0."""
+        return self if isinstance(other, int) and other == 0 else NotImplemented
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Copies go through the constructor, which makes their arrays read-only."""
+        return partial(Archive, **self._fields()), ()
+
+    def __repr__(self) -> str:
+        step = "" if self.dt is None else f", dt={self.dt:g}"
+        skipped = f", {self.skipped} rows skipped" if self.skipped else ""
+        names = f"states {list(self.state_names)}, actions {list(self.action_names)}"
+        return f"Archive({len(self)} transitions, {names}{step}{skipped})"
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write an `.npz` file to exactly `path`. A failed write leaves the earlier file whole."""
+        known = {name: value for name, value in self._fields().items() if value is not None}
+        with write_atomically(path) as file:
+            np.savez_compressed(file, allow_pickle=False, format=FORMAT, version=VERSION, **known)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Archive:
+        """Read a file that `save` wrote."""
+        stored = _read_arrays(path)
+        if stored.pop("format", None) != FORMAT:
+            raise BadData(f"{path} was not written by Archive.save; read_log reads other files.")
+        version = stored.pop("version", None)
+        if not isinstance(version, int) or version != VERSION:
+            raise BadData(
+                f"{path} has archive format {version}, but this version of safe-init-rl reads format "
+                f"{VERSION}. If the file is newer, upgrade."
+            )
+        try:
+            return cls(**stored)
+        except (BadData, TypeError) as error:
+            raise BadData(f"{path} is damaged: {error}") from error
+
+    def _fields(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+
+def _read_arrays(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """The members of an `.npz` file: tables as arrays, and anything smaller as Python values."""
+    with open(path, "rb") as file:
+        try:
+            with np.lib.npyio.NpzFile(file, allow_pickle=False) as members:
+                arrays = {name: np.asarray(member) for name, member in members.items()}
+        except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, OSError, RuntimeError) as error:
+            raise BadData(f"{path} is damaged, or is not an .npz archive: {error}") from error
+    tables = {"x", "u", "x_next"}
+    return {name: array if name in tables else array.tolist() for name, array in arrays.items()}
+
+
+def _default_names(letter: str, size: int) -> tuple[str, ...]:
+    return tuple(f"{letter}{i}" for i in range(size))
+
+
+def _names(name: str, given: Sequence[str] | None, letter: str, size: int) -> tuple[str, ...]:
+    if given is None:
+        return _default_names(letter, size)
+    names = (given,) if isinstance(given, str) else tuple(map(str, given))
+    if len(names) != size:
+        raise BadData(f"{name} must name the {size} columns of {letter}, but is {list(names)}.")
+    return names
+
+
+def _time_step(dt: float) -> float:
+    seconds = numbers("dt", dt)
+    if seconds.ndim or seconds <= 0:
+        raise BadData(f"dt must be a positive number of seconds, but is {dt!r}.")
+    return float(seconds)
+
+
+def _bounds(given: tuple[ArrayLike, ArrayLike], size: int) -> tuple[Array, Array]:
+    try:
+        low, high = given
+    except (TypeError, ValueError) as error:
+        raise BadData(f"action_bounds must be a pair (low, high), but is {given!r}.") from error
+    low = vector("action_bounds[0]", low, size, infinite=True)
+    high = vector("action_bounds[1]", high, size, infinite=True)
+    if (low > high).any():
+        raise BadData(f"action_bounds must be (low, high), but {show(low)} is above {show(high)}.")
+    return low, high
+
+
+def _shared_names(first: tuple[str, ...], second: tuple[str, ...], letter: str) -> tuple[str, ...]:
+    given = {first, second} - {_default_names(letter, len(first))}
+    if len(given) > 1:
+        raise BadData(f"Archives with different columns cannot be joined: {list(first)} and {list(second)}.")
+    return given.pop() if given else first
+
+
+def _shared_time_step(first: float | None, second: float | None) -> float | None:
+    if first and second and not math.isclose(first, second, rel_tol=_SAME_TIME_STEP):
+        raise BadData(f"Archives with different time steps cannot be joined: {first:g} s and {second:g} s.")
+    return first or second
+
+
+def _shared_bounds(
+    first: tuple[Array, Array] | None, second: tuple[Array, Array] | None
+) -> tuple[Array, Array] | None:
+    if first and second and not np.allclose(first, second, rtol=1e-6, atol=0):
+        raise BadData(
+            f"Archives with different action bounds cannot be joined, as their units may differ: "
+            f"{show(first[0])} to {show(first[1])}, and {show(second[0])} to {show(second[1])}."
+        )
+    return first or second
