@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from safe_init._arrays import Array, Mask, freeze, matrix, numbers, points, vector
+from safe_init._arrays import Array, Mask, freeze, matrix, numbers, points, show, vector
 from safe_init.errors import BadData
 
 
@@ -79,6 +79,23 @@ class Constraints:
         """The limits on an observed state that keep these for every state within `state_error` of it."""
         return Constraints(self.C, self.D, self.b - np.abs(self.C) @ state_error)
 
+    def require_sizes(self, n_states: int, n_inputs: int, owner: str) -> None:
+        """Raise unless the limits are over as many states and inputs as `owner` has."""
+        if (self.n_states, self.n_inputs) != (n_states, n_inputs):
+            raise BadData(
+                f"The constraints are over {self.n_states} states and {self.n_inputs} inputs, "
+                f"but {owner} has {n_states} states and {n_inputs} inputs: their shapes must agree."
+            )
+
+    def require_inside(self, x_eq: Array, u_eq: Array, names: Sequence[str]) -> None:
+        """Raise unless the operating point has room on every side."""
+        slack = self.slack(x_eq, u_eq)
+        if (slack <= 0).any():
+            raise BadData(
+                f"The operating point x_eq = {show(x_eq)}, u_eq = {show(u_eq)} is on or outside the limit "
+                f"{self.describe(int((slack <= 0).argmax()), names)}. Give one strictly inside the limits."
+            )
+
     def describe(self, row: int, names: Sequence[str]) -> str:
         """One limit as text, given the names of the states and then the inputs."""
         normal, bound = self.normals[row], self.b[row]
@@ -89,8 +106,7 @@ class Constraints:
         return " ".join(f"{normal[i]:+.3g} {names[i]}" for i in used) + f" <= {bound:.4g}"
 
     def __and__(self, other: Constraints) -> Constraints:
-        if (other.n_states, other.n_inputs) != (self.n_states, self.n_inputs):
-            raise BadData("Constraints over different numbers of states or inputs cannot be combined.")
+        self.require_sizes(other.n_states, other.n_inputs, "the other set")
         return Constraints(np.vstack([self.C, other.C]), np.vstack([self.D, other.D]), np.r_[self.b, other.b])
 
 

@@ -55,8 +55,8 @@ class LureModel:
         m, channels = B.shape[1], G.shape[1]
         if not (n and m):
             raise BadData(f"A model needs at least one state and one input, but B has shape {B.shape}.")
-        if region is not None and (region.n_states, region.n_inputs) != (n, m):
-            raise BadData(f"The region must be over {n} states and {m} inputs, like A and B.")
+        if region is not None:
+            region.require_sizes(n, m, "the model")
         Cq, Dq = channel_arguments(Cq, Dq, channels, n, m)
         freeze(
             self,
@@ -89,6 +89,10 @@ class LureModel:
     def gains(self) -> tuple[Array, ...]:
         """Lᵢ [Cqᵢ Dqᵢ] for each channel, so that |φᵢ| ≤ ‖gainsᵢ (x, u)‖."""
         return tuple(L * np.hstack([C, D]) for L, C, D in zip(self.lipschitz, self.Cq, self.Dq, strict=True))
+
+    def within_region(self, constraints: Constraints) -> Constraints:
+        """The part of `constraints` in which the model holds."""
+        return constraints if self.region is None else constraints & self.region
 
     def predict(self, x: ArrayLike, u: ArrayLike) -> Array:
         """The next state (in continuous time, the rate) when φ and w are zero."""

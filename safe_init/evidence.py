@@ -1,0 +1,53 @@
+"""What the data showed: the statistical half of a certificate."""
+
+from dataclasses import dataclass
+
+RISK_CONFIDENCE = 0.99
+
+
+@dataclass(frozen=True)
+class SlopeDensity:
+    """The kernel density of a function's steepest slopes, and the level at which its support was cut."""
+
+    grid: tuple[float, ...]
+    density: tuple[float, ...]
+    level: float
+
+
+@dataclass(frozen=True)
+class ChannelEvidence:
+    """The learned Lipschitz constant of one channel, under the model's own Cq and Dq."""
+
+    lipschitz: float
+    density: SlopeDensity
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """How a model was learned. Each row of the archive is outside the limits, outside the region, or checked.
+
+    Attributes:
+        method: "auto" or "paper".
+        outside_limits: rows left out because (x, u) breaks the constraints.
+        outside_region: further rows left out because they lie beyond the certified region.
+        checked: rows compared with the final model.
+        unexplained: those of the checked rows that do not fit it.
+        skipped: rows of the log that never became transitions.
+        risk: the chance per step of not fitting the model that these rows show, at `RISK_CONFIDENCE`.
+        drift: how far the plant moves in one step from the operating point; w̄ includes it.
+    """
+
+    method: str
+    outside_limits: int
+    outside_region: int
+    checked: int
+    unexplained: int
+    skipped: int
+    risk: float | None
+    drift: tuple[float, ...]
+    channels: tuple[ChannelEvidence, ...]
+    notes: tuple[str, ...] = ()
+
+    @property
+    def rows(self) -> int:
+        return self.outside_limits + self.outside_region + self.checked

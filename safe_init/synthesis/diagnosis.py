@@ -1,0 +1,126 @@
+"""Why a model has no certificate, and what would give it one."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from safe_init._arrays import Array, show
+from safe_init.errors import NotCertifiable, SolverFailed
+from safe_init.synthesis.ellipsoids import SLOW_SPEEDS, Ellipsoids, Obstacle
+
+# An input that moves a mode by less than this share of its room in a step does not control it.
+_NO_AUTHORITY = 1e-4
+
+
+class Diagnosis(NamedTuple):
+    """The refusal, and the largest w̄ that could be borne if noise is the cause."""
+
+    error: NotCertifiable
+    bearable: Array | None = None
+
+
+def diagnose(ellipsoids: Ellipsoids, alpha: float | None, state_names: Sequence[str]) -> Diagnosis:
+    """Explain why `ellipsoids` found nothing at `alpha`, or at any rate if that is None."""
+    outcomes = ellipsoids.tried.values() if alpha is None else [ellipsoids.tried[alpha]]
+    if all(outcome is Obstacle.SOLVER for outcome in outcomes):
+        return Diagnosis(_solver_failed())
+    if alpha is not None and (largest := ellipsoids.largest()):
+        return Diagnosis(_infeasible(_wrong_rate(ellipsoids, alpha, largest.alpha)))
+    if mode := _uncontrollable_mode(ellipsoids, state_names):
+        return Diagnosis(_infeasible(mode))
+    if not _stabilisable(ellipsoids):
+        return Diagnosis(_infeasible(_too_steep(ellipsoids)))
+    floor = ellipsoids.quietest()[1]
+    if not 0.99 < floor < np.inf:
+        return Diagnosis(_solver_failed())
+    return _too_noisy(ellipsoids, 0.98 / np.sqrt(floor))
+
+
+def _infeasible(reason: str) -> NotCertifiable:
+    return NotCertifiable(f"The design is infeasible: {reason}")
+
+
+def _solver_failed() -> SolverFailed:
+    return SolverFailed(
+        "The solver failed: it stopped early, or its answer did not pass the check. A certificate may still "
+        "exist. Try another alpha, or finite limits of like size around the operating point."
+    )
+
+
+def _wrong_rate(ellipsoids: Ellipsoids, alpha: float, working: float) -> str:
+    good, bad = ellipsoids.speed(working), ellipsoids.speed(alpha)
+    edge = _bisect(lambda speed: ellipsoids.at(ellipsoids.alpha(speed)) is not None, good, bad, steps=12)
+    nearest = ellipsoids.alpha(edge)
+    # The figure in the message must itself work, so it is rounded inwards and tried.
+    inwards = np.ceil if working > alpha else np.floor
+    roundings = (float(inwards(nearest * 10**digits) / 10**digits) for digits in range(3, 9))
+    allowed = (value for value in roundings if value > 0 and (value < 1 or ellipsoids.model.continuous))
+    named = next((value for value in allowed if ellipsoids.at(value)), nearest)
+    return (
+        f"alpha = {alpha:g} is too {'fast' if bad > good else 'slow to outpace the disturbance'}. "
+        f"The {'smallest' if working > alpha else 'largest'} alpha that works is about {named}; "
+        "or leave alpha out, and a rate with a large ellipsoid is chosen."
+    )
+
+
+def _uncontrollable_mode(ellipsoids: Ellipsoids, state_names: Sequence[str]) -> str | None:
+    """The Popov-Belevitch-Hautus test, in units of the limits."""
+    model, n = ellipsoids.model, ellipsoids.model.n_states
+    AB = np.hstack([model.A, model.B]) * ellipsoids.scale / ellipsoids.scale[:n, None]
+    AB /= ellipsoids.programme.pace
+    for mode in np.linalg.eigvals(AB[:, :n]):
+        growth = mode.real if model.continuous else abs(mode) - 1
+        left, strengths, _ = np.linalg.svd(AB - mode * np.eye(*AB.shape))
+        if growth > -SLOW_SPEEDS[-1] and strengths[-1] < max(_NO_AUTHORITY, 0.02 * growth):
+            weights = np.abs(left[:, -1])
+            names = ", ".join(np.array(state_names)[weights > 0.3 * weights.max()])
+            value = complex(mode * ellipsoids.programme.pace)
+            return (
+                f"the mode with eigenvalue {value if value.imag else value.real:.4g}, mostly in {names}, "
+                "cannot be stabilised: it does not decay, and no input reaches it. "
+                "It needs an actuator, or to be left out of the state."
+            )
+    return None
+
+
+def _stabilisable(ellipsoids: Ellipsoids) -> bool:
+    return (ellipsoids.programme.stability(ellipsoids.alpha(SLOW_SPEEDS[1])) or 0.0) > 1e-9
+
+
+def _too_steep(ellipsoids: Ellipsoids) -> str:
+    L = ellipsoids.model.lipschitz
+    linear = ellipsoids.scaled(lipschitz=0.0)
+    if not _stabilisable(linear):
+        return "the linear part (A, B) cannot be stabilised by any gain of a usable size."
+    quiet = linear.largest() is None
+    noise = 0.0 if quiet else 1.0
+
+    def works(factor: float) -> bool:
+        return ellipsoids.scaled(lipschitz=factor, disturbance=noise).largest() is not None
+
+    factor = next((factor for factor in 0.25 ** np.arange(1, 12) if works(factor)), 0.0)
+    factor = _bisect(works, factor, 4 * factor, steps=6)
+    return (
+        f"the nonlinearity is too steep. Its Lipschitz bound is L = {show(L)}, and the largest that would "
+        f"work is about {show(0.999 * factor * L)}{', with less noise too' if quiet else ''}. "
+        "A smaller range, with a smaller L, or a stronger input would help."
+    )
+
+
+def _too_noisy(ellipsoids: Ellipsoids, factor: float) -> Diagnosis:
+    model = ellipsoids.model
+    reason = (
+        f"the noise is too large for these limits. The disturbance bound is {show(model.disturbance)} a step, "
+        f"and the most that could be borne is about {show(factor * model.disturbance)}"
+    )
+    if model.lipschitz.any():
+        reason += f", beside a Lipschitz bound of L = {show(model.lipschitz)}"
+    return Diagnosis(_infeasible(reason + "."), factor * model.disturbance)
+
+
+def _bisect(works: Callable[[float], bool], good: float, bad: float, *, steps: int) -> float:
+    for _ in range(steps):
+        middle = (good + bad) / 2
+        good, bad = (middle, bad) if works(middle) else (good, middle)
+    return good

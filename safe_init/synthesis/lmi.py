@@ -1,0 +1,181 @@
+"""Theorem 3 in cvxpy, with a multiplier for each channel and a disturbance."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import cvxpy as cp
+import numpy as np
+from scipy.linalg import block_diag
+
+from safe_init._arrays import Array
+from safe_init.model import LureModel
+
+# The solver meets an inequality only to its tolerance, and the check is strict.
+_MARGIN = 1e-4
+# Gives up at most 1% of the volume for a floor well below 1.
+_FLOOR_WEIGHT = 0.02
+
+
+class Solution(NamedTuple):
+    """What the solver returned, in the plant's units and not yet checked."""
+
+    K: Array
+    P: Array
+    channel_multipliers: Array
+    disturbance_multipliers: Array
+
+
+class Programme:
+    """The LMIs of one model, compiled once and solved at any α.
+
+    They are posed in coordinates x = T x̃, u = diag(`input_scale`) ũ, in which the answer should be of about
+    unit size. `faces` holds the limits as rows a with a·(x, u) ≤ 1.
+    """
+
+    def __init__(
+        self, model: LureModel, faces: Array, T: Array, input_scale: Array, options: Mapping[str, Any]
+    ) -> None:
+        self.model, self.T, self.input_scale, self._options = model, T, input_scale, options
+        n, m = model.B.shape
+        to_plant = block_diag(T, np.diag(input_scale))
+        AB = np.linalg.solve(T, np.hstack([model.A, model.B]) @ to_plant)
+        self.pace = (float(np.linalg.norm(AB, 2)) or 1.0) if model.continuous else 1.0
+        self._AB = AB / self.pace
+        self._faces = faces @ to_plant
+
+        G = np.linalg.solve(T, model.G) / self.pace
+        self._channels = [i for i, gain in enumerate(model.gains) if gain.any() and G[:, i].any()]
+        gains = [model.gains[i] @ to_plant for i in self._channels]
+        # Moving a factor between Gᵢ and its gain changes nothing, and keeps νᵢ near 1.
+        self._balance = np.sqrt(
+            [np.linalg.norm(Q) for Q in gains] / np.linalg.norm(G[:, self._channels], axis=0)
+        )
+        self._G = G[:, self._channels] * self._balance
+        self._gains = [Q / factor for Q, factor in zip(gains, self._balance, strict=True)]
+
+        self._noisy = np.flatnonzero(model.disturbance)
+        W = np.linalg.solve(T, np.diag(model.disturbance))[:, self._noisy] / self.pace
+        self._noise = np.linalg.norm(W, axis=0)
+        self._W = W / np.sqrt(self._noise)
+
+        # [[S, Yᵀ], [Y, U]] ⪰ 0 bounds Y S⁻¹ Yᵀ by U, which makes (23a) linear for all faces at once.
+        self._joint = cp.Variable((n + m, n + m), PSD=True)
+        self._S, self._Z = self._joint[:n, :n], self._joint[:, :n]
+        self._nu = cp.Variable(len(self._channels), nonneg=True) if self._channels else None
+        self._tau = cp.Variable(len(self._noisy), nonneg=True) if len(self._noisy) else None
+        self._decay, self._margin = cp.Parameter(nonneg=True), cp.Parameter(nonneg=True)
+        self._inverse_decay = cp.Parameter(nonneg=True)
+
+    def largest(self, alpha: float) -> Solution | None:
+        """The largest ellipsoid at this rate, if the solver claims one."""
+        return self._solution() if self._solve(self._largest, alpha) is not None else None
+
+    def stability(self, alpha: float) -> float | None:
+        """By how much (23b) can be met without the disturbance: positive if some gain reaches this rate."""
+        return self._solve(self._most_stable, alpha)
+
+    def lowest_floor(self, alpha: float) -> float | None:
+        """The lowest floor of any ellipsoid within the limits. It grows with w̄², and must be below 1."""
+        return 0.0 if self._tau is None else self._solve(self._quietest, alpha)
+
+    def fitted(self) -> Programme | None:
+        """The same LMIs, in coordinates in which the last solution is a ball that touches the limits."""
+        if self._joint.value is None:
+            return None
+        n = self.model.n_states
+        S, Z = self._joint.value[:n, :n], self._joint.value[:, :n]
+        eigenvalues, axes = np.linalg.eigh(S)
+        if not eigenvalues[-1] > 0:
+            return None
+        lengths = np.sqrt(np.maximum(eigenvalues, 1e-10 * eigenvalues[-1]))
+        edge = Z @ axes / lengths
+        growth = 1 / max(np.linalg.norm(self._faces @ edge, axis=1).max(), 1e-6)
+        inputs = np.maximum(np.linalg.norm(edge[n:], axis=1) * growth, 1e-3) * self.input_scale
+        faces = np.linalg.solve(block_diag(self.T, np.diag(self.input_scale)).T, self._faces.T).T
+        return Programme(self.model, faces, self.T @ axes * lengths * growth, inputs, self._options)
+
+    def thinness(self) -> float:
+        """The smallest eigenvalue of the last S; far below 1, the solver's tolerance was felt."""
+        return float(np.linalg.eigvalsh(self._S.value)[0])
+
+    @cached_property
+    def _largest(self) -> cp.Problem:
+        objective, constraints = cp.log_det(self._S), [self._decrease(disturbed=True) >> 0, self._inside()]
+        if self._tau is not None:
+            floor = cp.Variable()
+            objective -= _FLOOR_WEIGHT * floor
+            constraints += [self._floor() <= floor, floor <= 1 - _MARGIN]
+        return cp.Problem(cp.Maximize(objective), constraints)
+
+    @cached_property
+    def _most_stable(self) -> cp.Problem:
+        slack, decrease = cp.Variable(), self._decrease(disturbed=False)
+        shift = slack * np.eye(decrease.shape[0])
+        return cp.Problem(
+            cp.Maximize(slack),
+            [decrease >> shift, self._S >> slack * np.eye(len(self.T)), cp.trace(self._joint) == len(self.T)],
+        )
+
+    @cached_property
+    def _quietest(self) -> cp.Problem:
+        return cp.Problem(cp.Minimize(self._floor()), [self._decrease(disturbed=True) >> 0, self._inside()])
+
+    def _inside(self) -> cp.Constraint:
+        squares = np.einsum("fi,fj->fij", self._faces, self._faces).reshape(len(self._faces), -1)
+        return squares @ cp.vec(self._joint, order="C") <= 1 - _MARGIN
+
+    def _floor(self) -> cp.Expression:
+        return self._inverse_decay * (self._noise @ cp.inv_pos(self._tau))
+
+    def _decrease(self, *, disturbed: bool) -> cp.Expression:
+        """(23b) after a Schur complement on its second block, with the sign turned."""
+        S, successor = self._S, self._AB @ self._Z
+        spread = self._margin * S
+        if self._nu is not None:
+            spread += self._G @ cp.diag(self._nu) @ self._G.T
+        if disturbed and self._tau is not None:
+            spread += self._W @ cp.diag(self._tau) @ self._W.T
+        if self.model.continuous:
+            core = -(successor + successor.T) - self._decay * S - spread
+        else:
+            core = cp.bmat([[(1 - self._decay - self._margin) * S, successor.T], [successor, S - spread]])
+        if self._nu is None:
+            return core
+        Q = np.vstack(self._gains) @ self._Z @ np.eye(S.shape[0], core.shape[0])
+        owner = np.repeat(np.eye(len(self._gains)), [len(gain) for gain in self._gains], axis=0)
+        return cp.bmat([[core, Q.T], [Q, cp.diag(owner @ self._nu)]])
+
+    def _solve(self, problem: cp.Problem, alpha: float) -> float | None:
+        decay = 2 * alpha / self.pace if self.model.continuous else 1 - alpha**2
+        self._decay.value, self._inverse_decay.value = decay, 1 / decay
+        self._margin.value = min(_MARGIN, decay / 200, 1e-2 * (1.0 if self.model.continuous else alpha**2))
+        self._joint.value = None
+        with warnings.catch_warnings():
+            # An inaccurate answer is caught by the check that follows.
+            warnings.filterwarnings("ignore", "Solution may be inaccurate")
+            warnings.filterwarnings("ignore", category=RuntimeWarning)
+            try:
+                problem.solve(solver=cp.CLARABEL, warm_start=False, **self._options)
+            except cp.SolverError:
+                return None
+        return float(problem.value) if problem.status in (cp.OPTIMAL, cp.OPTIMAL_INACCURATE) else None
+
+    def _solution(self) -> Solution | None:
+        n = self.model.n_states
+        S, Y = self._joint.value[:n, :n], self._joint.value[n:, :n]
+        positives = [np.linalg.eigvalsh(S), *(v.value for v in (self._nu, self._tau) if v is not None)]
+        if not (np.concatenate(positives) > 1e-14).all():
+            return None
+        from_plant = np.linalg.inv(self.T)
+        P = from_plant.T @ np.linalg.solve(S, from_plant)
+        channels, disturbances = np.zeros(self.model.n_channels), np.zeros(n)
+        if self._nu is not None:
+            channels[self._channels] = self.pace / (self._balance**2 * self._nu.value)
+        if self._tau is not None:
+            disturbances[self._noisy] = self.pace * self._noise / self._tau.value
+        K = self.input_scale[:, None] * Y @ np.linalg.solve(S, from_plant)
+        return Solution(K, (P + P.T) / 2, channels, disturbances)
