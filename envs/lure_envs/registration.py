@@ -1,0 +1,40 @@
+"""Turns a declared plant into Gymnasium environments."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec
+
+from lure_envs.task import EPISODE_STEPS, PlantSource
+
+_SPEC: dict[str, Any] = {
+    "entry_point": "lure_envs.env:LureEnv",
+    "vector_entry_point": "lure_envs.vector:LureVectorEnv",
+    "max_episode_steps": EPISODE_STEPS,
+}
+
+
+def register(name: str, plant: PlantSource) -> tuple[str, str]:
+    """Register `Lure/<name>-v0` and `Lure/<name>Reach-v0`, single and vector, and return the two ids.
+
+    `plant` is a `Plant`, or a function that returns one and takes any extra arguments of `gym.make`.
+    """
+    hold, reach = f"Lure/{name}-v0", f"Lure/{name}Reach-v0"
+    for env_id, task in ((hold, "hold"), (reach, "reach")):
+        gym.register(env_id, kwargs={"plant": _by_name(plant), "task": task}, **_SPEC)
+    return hold, reach
+
+
+def make(plant: PlantSource, task: str = "hold", **options: Any) -> gym.Env:
+    """What `gym.make` would give for this plant, without registering it."""
+    return gym.make(EnvSpec("Lure/Custom-v0", **_SPEC), plant=_by_name(plant), task=task, **options)
+
+
+def _by_name(plant: PlantSource) -> PlantSource:
+    """A function that can be imported goes by its name, so that `env.spec.to_json()` works."""
+    module, name = getattr(plant, "__module__", ""), getattr(plant, "__name__", "")
+    importable = module != "__main__" and getattr(sys.modules.get(module), name, None) is plant
+    return f"{module}:{name}" if importable else plant

@@ -1,0 +1,97 @@
+"""Draws a state against its limits, without a display."""
+
+from __future__ import annotations
+
+from collections import deque
+
+import numpy as np
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
+from numpy.typing import NDArray
+
+from lure_envs.plant import Plant
+from safe_init._arrays import Array
+
+SAFE, BROKEN, GOAL, ACTION, ALLOWED = "#1f6fb4", "#d62728", "#e69f00", "#777777", "#e8f3e8"
+VIEW = 1.45  # half-widths shown on either side of the middle of the limits
+TRAIL_STEPS = 200
+
+
+class Renderer:
+    """Left, the path of two states in their box. Right, every state and action between its limits."""
+
+    def __init__(self, plant: Plant, goal: Array, goal_index: int | None) -> None:
+        self._plant, self._middle = plant, (plant.x_low + plant.x_high) / 2
+        self._pair = _pair(plant, goal_index or 0)
+        self._trails: dict[int, deque[tuple[int, Array]]] = {}
+        self._figure = Figure(figsize=(6.4, 3.2), dpi=100, facecolor="white")
+        self._canvas = FigureCanvasAgg(self._figure)
+        self._draw_plane(goal)
+        self._draw_gauges()
+        self._title = self._figure.text(0.5, 0.93, "", ha="center", size=11, parse_math=False, animated=True)
+        # The axes take most of the time, and never change.
+        self._canvas.draw()
+        self._background = self._canvas.copy_from_bbox(self._figure.bbox)
+
+    def frame(self, x: Array, u: Array, step: int, copy: int = 0) -> NDArray[np.uint8]:
+        """The picture of one copy, with a trail through the frames of the steps just before."""
+        plant = self._plant
+        broken = (x < plant.x_low) | (x > plant.x_high)
+        shown = ((x - self._middle) / plant.half_width).clip(-VIEW, VIEW)
+        path = self._extend_trail(copy, step, self._middle + shown * plant.half_width)[:, self._pair]
+        self._path.set_data(*path.T)
+        self._dot.set_data(*path[-1:].T)
+        self._dot.set_color(BROKEN if broken.any() else SAFE)
+        colours = [BROKEN if out else SAFE for out in broken] + [ACTION] * len(u)
+        for bar, value, colour in zip(self._bars, np.r_[shown, u], colours, strict=True):
+            bar.set(width=value, color=colour)
+        names = ", ".join(np.array(plant.state_names)[broken][:3])
+        self._title.set_text(f"step {step}: VIOLATION of {names}" if broken.any() else f"step {step}")
+        self._title.set_color(BROKEN if broken.any() else "black")
+
+        self._canvas.restore_region(self._background)
+        for artist in (self._path, self._dot, self._title, *self._bars):
+            self._figure.draw_artist(artist)
+        return np.asarray(self._canvas.buffer_rgba())[..., :3].copy()
+
+    def _extend_trail(self, copy: int, step: int, x: Array) -> Array:
+        trail = self._trails.setdefault(copy, deque(maxlen=TRAIL_STEPS))
+        if trail and trail[-1][0] == step:
+            trail.pop()
+        if trail and trail[-1][0] != step - 1:
+            trail.clear()
+        trail.append((step, x))
+        return np.array([point for _, point in trail])
+
+    def _draw_plane(self, goal: Array) -> None:
+        plant, pair = self._plant, self._pair
+        axes = self._figure.add_axes((0.11, 0.16, 0.42, 0.72))
+        low, middle, half = plant.x_low[pair], self._middle[pair], plant.half_width[pair]
+        axes.add_patch(Rectangle(tuple(low), 2 * half[0], 2 * half[1], facecolor=ALLOWED, edgecolor="black"))
+        axes.plot(*goal[pair], "*", color=GOAL, markersize=13)
+        across, up = np.transpose([middle - (VIEW + 0.05) * half, middle + (VIEW + 0.05) * half])
+        axes.set(xlim=across, ylim=up)
+        axes.set_xlabel(plant.state_names[pair[0]], parse_math=False)
+        axes.set_ylabel(plant.state_names[pair[1]], parse_math=False)
+        axes.tick_params(labelsize=8)
+        (self._path,) = axes.plot([], [], color=SAFE, linewidth=1, animated=True)
+        (self._dot,) = axes.plot([], [], "o", markersize=8, animated=True)
+
+    def _draw_gauges(self) -> None:
+        names = self._plant.state_names + self._plant.action_names
+        rows = range(len(names))
+        axes = self._figure.add_axes((0.69, 0.16, 0.29, 0.72))
+        axes.axvspan(-1, 1, facecolor=ALLOWED, edgecolor="black")
+        self._bars = axes.barh(rows, 0, height=0.6, animated=True)
+        axes.set(xlim=(-VIEW, VIEW), ylim=(len(names) - 0.5, -0.5))
+        axes.set_xticks([-1, 1], ["lower limit", "upper limit"], size=8)
+        every = 1 + len(names) // 21
+        axes.set_yticks(rows[::every], names[::every], size=8, parse_math=False)
+
+
+def _pair(plant: Plant, first: int) -> list[int]:
+    """`first`, and the state that moves it most: its speed, if it is a position."""
+    pull = np.abs(plant.A[first]) * plant.half_width
+    pull[first] = -1
+    return [first, int(pull.argmax())]
