@@ -136,9 +136,9 @@ class Archive:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write an `.npz` file to exactly `path`. A failed write leaves the earlier file whole."""
-        known = {name: value for name, value in self._fields().items() if value is not None}
+        members = {name: [] if value is None else value for name, value in self._fields().items()}
         with write_atomically(path) as file:
-            np.savez_compressed(file, allow_pickle=False, format=FORMAT, version=VERSION, **known)
+            np.savez_compressed(file, allow_pickle=False, format=FORMAT, version=VERSION, **members)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Archive:
@@ -152,8 +152,11 @@ class Archive:
                 f"{path} has archive format {version}, but this version of safe-init-rl reads format "
                 f"{VERSION}. If the file is newer, upgrade."
             )
+        if odd := stored.keys() ^ {field.name for field in fields(cls)}:
+            raise BadData(f"{path} is damaged: {sorted(odd)} missing or unexpected.")
+        unknown = {name: None for name in ("dt", "action_bounds") if stored[name] == []}
         try:
-            return cls(**stored)
+            return cls(**stored | unknown)
         except (BadData, TypeError) as error:
             raise BadData(f"{path} is damaged: {error}") from error
 
