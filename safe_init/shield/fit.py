@@ -1,0 +1,67 @@
+"""Whether a certificate can shield an environment."""
+
+from typing import Any
+
+import numpy as np
+
+from safe_init._arrays import Array, show
+from safe_init._layers import SHIELDS, layer_names
+from safe_init._signals import Actuator
+from safe_init.certificate import Certificate
+from safe_init.errors import BadData
+
+# Bounds are compared to the precision of a float32 action space.
+_ROUNDING = 1e-6
+
+
+def check_filter(certificate: Certificate) -> None:
+    if not isinstance(certificate, Certificate):
+        raise BadData(
+            f"Expected a Certificate (Certificate.load reads a saved one), but got {certificate!r}."
+        )
+    if certificate.model.continuous:
+        raise BadData(
+            "A continuous-time certificate has no filter, since it says nothing of an action held for a "
+            "whole step. Design from a discrete-time model."
+        )
+
+
+def check_actions(env: Any, actuator: Actuator, certificate: Certificate) -> None:
+    """Refuse an environment whose actions are not the ones that were certified."""
+    layers, bounds = layer_names(env), (actuator.low, actuator.high)
+    if layers & SHIELDS:
+        raise BadData("The environment is already shielded; a second shield would overrule the first.")
+    if actuator.size != certificate.model.n_inputs:
+        raise BadData(
+            f"The environment's actions have {actuator.size} entries, "
+            f"but the certificate's have {certificate.model.n_inputs}."
+        )
+    recorded = certificate.action_bounds
+    if recorded is None and "RescaleAction" in layers:
+        raise BadData(
+            "RescaleAction lies beneath the shield, and the certificate does not record the units of its "
+            "actions. Apply Shield to the environment beneath RescaleAction; or, if the rescaled actions are "
+            "the certified ones, pass dataclasses.replace(certificate, action_bounds=(low, high))."
+        )
+    if recorded is not None and not np.allclose(recorded, bounds, rtol=_ROUNDING, atol=0):
+        raise BadData(
+            f"The environment's action bounds, {_span(*bounds)}, differ from the recorded ones, "
+            f"{_span(*recorded)}. Apply Shield to the layer that was recorded, and wrappers such as "
+            "RescaleAction outside it."
+        )
+    check_range(certificate, *bounds)
+
+
+def check_range(certificate: Certificate, low: Array, high: Array) -> None:
+    """Refuse a certificate whose filter may choose an action beyond the bounds, where it would be clipped."""
+    least, most = (end[certificate.model.n_states :] for end in certificate.limits.bounds())
+    slack = _ROUNDING * np.abs(np.nan_to_num([low, high], posinf=0, neginf=0)).max(axis=0)
+    if (least < low - slack).any() or (most > high + slack).any():
+        raise BadData(
+            f"The plant cannot execute the certified actions: they run {_span(least, most)}, but its action "
+            f"bounds run {_span(low, high)}. Certify with action limits within those bounds."
+        )
+
+
+def _span(low: Array, high: Array) -> str:
+    return f"from {show(low)} to {show(high)}"

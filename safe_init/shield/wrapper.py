@@ -1,0 +1,132 @@
+"""The shield around one environment."""
+
+from typing import Any, SupportsFloat
+
+import gymnasium as gym
+from gymnasium.error import ResetNeeded
+from gymnasium.vector import VectorEnv
+
+from safe_init._arrays import Array
+from safe_init._layers import is_shielded as is_shielded
+from safe_init._layers import is_vec_env, layer_names
+from safe_init._signals import StateMap
+from safe_init.certificate import Certificate
+from safe_init.shield.guard import COUNTS, Choice, Guard, OnBreach
+from safe_init.shield.vector import VectorShield
+
+
+class Shield(gym.Wrapper, gym.utils.RecordConstructorArgs):
+    """Replaces each unsafe action by the nearest safe one, and checks each step against the model.
+
+    `env` is a Gymnasium environment, a Gymnasium vector environment or an SB3 VecEnv, and the result is of
+    the same kind. It must be the layer that was recorded, and `state` the same map from one observation to
+    the state. `penalty` times the squared correction is taken off the reward. A start outside the safe set is
+    drawn again, at most `max_resets` times. When a step breaks the model, `on_breach="recover"` warns once
+    and goes on, and `"raise"` raises `UnsafeState`.
+
+    Each step's `info["shield"]` holds `proposed`, `executed`, `intervened`, `in_safe_set` (the new state),
+    `explained` and `violated`, with the episode's counts of `steps`, `interventions`, `unexplained`,
+    `outside` and `violations`.
+    """
+
+    def __new__(cls, env: Any = None, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(env, VectorEnv):
+            return VectorShield(env, *args, **kwargs)
+        if is_vec_env(env):
+            from safe_init.sb3.vec_shield import VecShield
+
+            return VecShield(env, *args, **kwargs)
+        return super().__new__(cls)
+
+    def __init__(
+        self,
+        env: Any,
+        certificate: Certificate,
+        *,
+        state: StateMap | None = None,
+        penalty: float = 0.0,
+        on_breach: OnBreach = "recover",
+        max_resets: int = 100,
+    ) -> None:
+        self._guard = Guard(env, certificate, state, penalty, on_breach, max_resets)
+        gym.utils.RecordConstructorArgs.__init__(
+            self,
+            certificate=certificate,
+            state=state,
+            penalty=self._guard.penalty,
+            on_breach=on_breach,
+            max_resets=int(max_resets),
+            _disable_deepcopy=True,
+        )
+        gym.Wrapper.__init__(self, env)
+        self.certificate, self.state_map = certificate, state
+        self._autoresets = "Autoreset" in layer_names(env)
+        self._restarting = False
+        self._x: Array | None = None
+        self._episode = dict.fromkeys(COUNTS, 0)
+
+    @property
+    def totals(self) -> dict[str, int]:
+        """The episode's counts summed over the shield's life, with those of `episodes` and `redraws`."""
+        return dict(self._guard.totals)
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
+        guard, self._x = self._guard, None
+        observation, info = self.env.reset(seed=seed, options=options and dict(options))
+        redraws = 0
+        while not self.certificate.contains(x := guard.reader.one(observation)):
+            guard.allow_redraw(redraws, x)
+            observation, info = self.env.reset(options=options and dict(options))
+            redraws += 1
+            guard.totals["redraws"] += 1
+        guard.totals["episodes"] += 1
+        self._x, self._restarting, self._episode = x, False, dict.fromkeys(COUNTS, 0)
+        return observation, info
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict]:
+        guard, x = self._guard, self._x
+        if x is None:
+            raise ResetNeeded("The shield does not know the state: call reset before step.")
+        if self._restarting:
+            observation, info = self.reset()
+            return observation, 0.0, False, False, info
+        choice = guard.choose(x, guard.actuator.read(action))
+        self._x = None  # Stays so if the step raises, since the plant may have moved.
+        observation, reward, terminated, truncated, info = self.env.step(
+            guard.actuator.write(choice.executed)
+        )
+        self._x = guard.reader.one(observation)
+        self._restarting = self._autoresets and (terminated or truncated)
+        if guard.penalty and choice.intervened:
+            reward = float(reward) - float(guard.fine(choice))
+        return (
+            observation,
+            reward,
+            terminated,
+            truncated,
+            {**info, "shield": self._review(x, choice, self._x)},
+        )
+
+    def _review(self, x: Array, choice: Choice, x_next: Array) -> dict[str, Any]:
+        guard, intervened = self._guard, bool(choice.intervened)
+        explained = bool(self.certificate.explains(x, choice.executed, x_next))
+        inside = bool(self.certificate.contains(x_next))
+        # An episode that has never left the safe set has kept the constraints.
+        has_left = not inside or self._episode["outside"] > 0
+        violated = has_left and bool(guard.violated(x, choice.executed, x_next))
+        events = True, intervened, not explained, not inside, violated
+        for name, happened in zip(COUNTS, events, strict=True):
+            if happened:
+                self._episode[name] += 1
+                guard.totals[name] += 1
+        if not (explained and inside):
+            guard.report_breach(x, choice.executed, x_next, explained)
+        return {
+            "proposed": choice.proposed.reshape(guard.actuator.shape),
+            "executed": guard.actuator.write(choice.executed),
+            "intervened": intervened,
+            "in_safe_set": inside,
+            "explained": explained,
+            "violated": violated,
+            **self._episode,
+        }
