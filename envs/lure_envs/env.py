@@ -13,7 +13,7 @@ from lure_envs.task import PlantSource, Task
 from safe_init._arrays import Array
 
 
-class LureEnv(Task, gym.Env[Array, ArrayLike]):
+class LureEnv(Task, gym.Env):
     """The observation is the state, and `info["cost"]` is 1.0 when the true state, `.state`, breaks a limit.
 
     See `Task` for the options. It has no time limit of its own: `gym.make` and `lure_envs.make` add one.

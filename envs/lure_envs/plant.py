@@ -200,6 +200,8 @@ class Plant:
         x[0], u[0] = self.x_eq, self.u_eq
         for i, (function, q) in enumerate(zip(self.phi, self.q(x, u), strict=True)):
             try:
+                if isinstance(function, np.ufunc) and function.nin != q.shape[1]:
+                    raise TypeError(f"it takes {function.nin}")  # NumPy would write its result to the next.
                 returned = function(*q.T)
             except (TypeError, ValueError, IndexError) as error:
                 raise BadData(

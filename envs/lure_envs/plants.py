@@ -54,7 +54,7 @@ def pendulum() -> Plant:
     mass, length, friction, gravity, angle = 0.15, 0.5, 0.05, 10.0, 0.73
     inertia = mass * length**2
     return Plant(
-        A=[[0, 1], [gravity / length, -friction / inertia]],
+        A=np.array([[0, 1], [gravity / length, -friction / inertia]]),
         B=[0, 1 / inertia],
         G=[0, -gravity / length],
         Cq=[1, 0],
@@ -71,7 +71,7 @@ def pendulum() -> Plant:
 def flexible_arm() -> Plant:
     """A motor that lifts a link through a lightly damped spring."""
     return Plant(
-        A=[[0, 1, 0, 0], [-48.6, -1.25, 48.6, 0], [0, 0, 0, 1], [19.5, 0, -19.5, 0]],
+        A=np.array([[0, 1, 0, 0], [-48.6, -1.25, 48.6, 0], [0, 0, 0, 1], [19.5, 0, -19.5, 0]]),
         B=[0, 21.6, 0, 0],
         G=[0, 0, 0, -3.33],
         Cq=[0, 0, 1, 0],
@@ -89,7 +89,7 @@ def chua() -> Plant:
     """Chua's circuit, whose diode has two kinks."""
     alpha, beta, outer_slope = 15.6, 28.0, -5 / 7
     return Plant(
-        A=[[-alpha * (1 + outer_slope), alpha, 0], [1, -1, 1], [0, -beta, 0]],
+        A=np.array([[-alpha * (1 + outer_slope), alpha, 0], [1, -1, 1], [0, -beta, 0]]),
         B=[1, 0, 0],
         G=[-alpha, 0, 0],
         Cq=[1, 0, 0],
@@ -106,7 +106,7 @@ def chua() -> Plant:
 def duffing() -> Plant:
     """A double well, held on the ridge by an actuator that saturates."""
     return Plant(
-        A=[[0, 1], [1, -0.1]],
+        A=np.array([[0, 1], [1, -0.1]]),
         B=[0, 1],
         G=[[0, 0], [-1, -1]],
         Cq=[[[1, 0]], [[0, 0]]],
