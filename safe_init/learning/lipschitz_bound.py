@@ -1,0 +1,89 @@
+"""The default Lipschitz bound, from slopes between samples and from a bound on the gradient."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from scipy.spatial import KDTree
+from scipy.special import ndtri
+
+from safe_init._arrays import Array
+from safe_init.evidence import SlopeDensity
+from safe_init.learning.level_set import cross_validate, largest_slopes, level_set
+from safe_init.learning.surrogate_kernel import Rows
+
+_PAIRED_ROWS = 500
+_NEIGHBOUR_ROWS = 3000
+_STEEPEST_PAIRS = 25
+# In units of the largest slope, so that the units of q and φ do not matter.
+_LEVEL = 1e-2
+_BANDWIDTHS = np.geomspace(0.004, 0.02, 4)
+_BOOTSTRAPS = 100
+_PADDING = 1.03
+
+
+@dataclass(frozen=True)
+class LipschitzEstimate:
+    """|φ(a) − φ(b)| ≤ value · ‖a − b‖, for samples of φ that are each off by at most `noise`.
+
+    `noise` is a bound, not a standard deviation, in the units of φ. The paper's method takes it to be 0.
+    `density` is the kernel density of the slopes between samples, for plotting.
+    """
+
+    value: float
+    noise: float
+    density: SlopeDensity = field(repr=False)
+
+
+def gradient_bounds(gradient: Array, gradient_std: Array, beta: float) -> Array:
+    """For each row, the gradient's length with every entry at its upper 1 − β confidence bound."""
+    return np.linalg.norm(np.abs(gradient) + max(-ndtri(beta), 0.0) * gradient_std, axis=-1)
+
+
+def steepest_gradient(gradient: Array, gradient_std: Array, beta: float) -> float:
+    """An upper confidence bound on the gradient's length over all rows of these N×r arrays."""
+    return float(gradient_bounds(gradient, gradient_std, beta).max(initial=0.0))
+
+
+def bound_slope(
+    q: Array, values: Array, steepest: float, *, noise: float = 0.0, beta: float, rng: np.random.Generator
+) -> LipschitzEstimate:
+    """The larger of the slopes' level set and `steepest`, the caller's bound on the gradient, padded.
+
+    `values` is φ at the rows of q, to within `noise`, which is taken off each slope. Of many rows, a random
+    few thousand are used.
+    """
+    rows = rng.choice(len(q), min(len(q), _NEIGHBOUR_ROWS), replace=False)
+    if len(rows) > _PAIRED_ROWS:
+        rows = np.union1d(rows[:_PAIRED_ROWS], rows[steepest_neighbours(q[rows], values[rows], noise)])
+    slopes = largest_slopes(q[rows], values[rows], noise) if len(rows) > 1 else np.zeros(2)
+    unit = slopes.max()
+    if unit == 0:
+        return LipschitzEstimate(_PADDING * steepest, noise, flat_density())
+    kernel, bandwidth = cross_validate(slopes / unit, ["gaussian"], _BANDWIDTHS, rng)
+    found = level_set(
+        slopes,
+        kernel,
+        bandwidth * unit,
+        _LEVEL / unit,
+        beta=beta,
+        bootstraps=_BOOTSTRAPS,
+        rng=rng,
+        from_zero=True,
+    )
+    return LipschitzEstimate(_PADDING * max(found.edge + found.margin, steepest), noise, found.density)
+
+
+def steepest_neighbours(q: Array, values: Array, noise: float) -> Rows:
+    """The rows of the steepest few pairs of nearest neighbours: a narrow feature shows only there."""
+    if not q.shape[1]:
+        return np.arange(0)
+    runs, others = KDTree(q).query(q, k=[2, 3], eps=1.0)
+    rises = np.abs(values[:, None] - values[others]) - 2 * noise
+    slopes = rises / np.where(runs > 0, runs, np.inf)
+    rows = np.argsort(-slopes.max(axis=1), kind="stable")[:_STEEPEST_PAIRS]
+    return np.union1d(rows, others[rows, slopes[rows].argmax(axis=1)])
+
+
+def flat_density() -> SlopeDensity:
+    """Stands in where every slope is zero, so that there is no density to draw."""
+    return SlopeDensity((0.0,), (0.0,), 0.0)
