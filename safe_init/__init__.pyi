@@ -3,6 +3,7 @@ from .constraints import Constraints as Constraints
 from .data.archive import Archive as Archive
 from .data.collection import collect as collect
 from .data.logs import read_log as read_log
+from .data.logs import read_minari as read_minari
 from .data.recorder import RecordArchive as RecordArchive
 from .errors import BadData as BadData
 from .errors import NotCertifiable as NotCertifiable
@@ -13,6 +14,7 @@ from .learning.lipschitz import learn_lipschitz as learn_lipschitz
 from .model import LureModel as LureModel
 from .pipeline import certify as certify
 from .prior import Prior as Prior
+from .residual import ResidualAction as ResidualAction
 from .shield.policy import SafePolicy as SafePolicy
 from .shield.wrapper import Shield as Shield
 from .synthesis.design import design as design

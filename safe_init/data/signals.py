@@ -1,0 +1,108 @@
+"""States and actions from a table's columns, each shifted by the rows that its name asks for."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from safe_init._arrays import Array, Mask
+from safe_init.data.roles import Roles
+from safe_init.data.tables.cells import read_numbers
+from safe_init.data.tables.clock import holds_numbers
+from safe_init.data.tables.table import Table, split_shift
+from safe_init.errors import BadData
+
+
+class _Signal(NamedTuple):
+    column: int
+    shift: int
+    name: str
+
+
+class Signals:
+    """Every window of `span` + 1 rows is one candidate transition."""
+
+    def __init__(self, table: Table, roles: Roles, decimal: str | None) -> None:
+        self._table = table
+        self._x, self._u, given = (
+            [signal for name in names for signal in _resolve(table, name)]
+            for names in (roles.state, roles.action, roles.next_state)
+        )
+        self._x_next = given or [signal._replace(shift=signal.shift + 1) for signal in self._x]
+        self._check_roles()
+        used = self._x + self._u + self._x_next
+        self._first = min(signal.shift for signal in used)
+        self.span = max(signal.shift for signal in used) - self._first
+        self.n_rows = len(table.columns[self._x[0].column])
+        self.state_names = [signal.name for signal in self._x]
+        self.action_names = [signal.name for signal in self._u]
+
+        markers = [table.find_one(name) for name in (roles.episode, roles.time) if name]
+        columns = [signal.column for signal in used]
+        self._check_lengths(columns + markers)
+        if roles.time and holds_numbers(table.columns[markers[-1]]):
+            columns.append(markers[-1])
+        self.values = read_numbers(table, columns, decimal)
+
+    def arrays(self) -> tuple[Array, Array, Array]:
+        """x, u and x_next for each window, with NaN where a value is missing."""
+        x, u, x_next = (np.column_stack([self._window(s) for s in part]) for part in self._parts)
+        return x, u, x_next
+
+    def unbroken(self, linked: Mask) -> Mask:
+        """For each window, whether all its rows are `linked` to their neighbours."""
+        run = np.r_[0, np.cumsum(~linked)]
+        return run[: self._n_windows] == run[self.span : self.span + self._n_windows]
+
+    def empty_columns(self) -> list[str]:
+        return [self._table.names[i] for i, values in self.values.items() if np.isnan(values).all()]
+
+    @property
+    def _parts(self) -> tuple[list[_Signal], ...]:
+        return self._x, self._u, self._x_next
+
+    @property
+    def _n_windows(self) -> int:
+        return max(self.n_rows - self.span, 0)
+
+    def _window(self, signal: _Signal) -> Array:
+        start = signal.shift - self._first
+        return np.r_[self.values[signal.column], np.nan][start : start + self._n_windows]
+
+    def _check_roles(self) -> None:
+        if len(self._x_next) != len(self._x):
+            raise BadData(f"state has {len(self._x)} columns, but next_state has {len(self._x_next)}.")
+        seen: dict[tuple[int, int], str] = {}
+        for column, shift, name in self._x + self._u:
+            if (column, shift) in seen:
+                raise BadData(
+                    f"{seen[column, shift]!r} and {name!r} are the same column of {self._table.source}. "
+                    "Name each once among the states and actions."
+                )
+            seen[column, shift] = name
+        for signal in self._x:
+            if signal.shift > 0:
+                raise BadData(
+                    f"The state {signal.name!r} lies in the future. One row earlier is written [-1]."
+                )
+
+    def _check_lengths(self, columns: list[int]) -> None:
+        """Only an action may be one short: rollouts often store one more state than they have actions."""
+        actions = {signal.column for signal in self._u if signal.shift <= 0}
+        for column in columns:
+            size = len(self._table.columns[column])
+            if size != self.n_rows and not (column in actions and size == self.n_rows - 1):
+                names = self._table.names
+                raise BadData(
+                    f"{self._table.source}: {names[column]!r} has {size} rows, but "
+                    f"{names[self._x[0].column]!r} has {self.n_rows}. They must be sampled together."
+                )
+
+
+def _resolve(table: Table, name: str) -> list[_Signal]:
+    """The signals that one name stands for. A column that is really called "th[-1]" is taken as it is."""
+    stem, shift = (name, 0) if table.has(name) else split_shift(name)
+    columns = table.find(stem)
+    suffix = f"[{shift:+d}]" if shift else ""
+    if len(columns) == 1:
+        return [_Signal(columns[0], shift, stem.strip() + suffix)]
+    return [_Signal(column, shift, table.names[column] + suffix) for column in columns]

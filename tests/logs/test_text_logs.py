@@ -1,0 +1,179 @@
+"""A text file as people save it gives the archive of a clean one, or an error that names the cause."""
+
+import numpy as np
+import pytest
+
+from safe_init import BadData, read_log
+from safe_init.data.tables import grid, sources
+
+CLEAN = "u,th\n0.5,-1.25\n-2,0.125\n1500,3e-05\n0.1,7\n"
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text, state=("th",), action=("u",), **options):
+        path = tmp_path / "log.csv"
+        path.write_bytes(text if isinstance(text, bytes) else text.encode())
+        return read_log(path, state=state, action=action, **options)
+
+    return read
+
+
+def each_line(change):
+    return "".join(change(line) + "\n" for line in CLEAN.splitlines())
+
+
+def below_header(line):
+    return CLEAN.replace("\n", f"\n{line}\n", 1)
+
+
+SAME = {
+    "clean": CLEAN,
+    "semicolons": CLEAN.replace(",", ";"),
+    "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
+    "decimal commas and tabs": CLEAN.replace(",", "\t").replace(".", ","),
+    "decimal commas and spaces": CLEAN.replace(",", " ").replace(".", ","),
+    "quoted decimal commas": each_line(lambda line: '"' + line.replace(",", '","').replace(".", ",") + '"'),
+    "thousands points": CLEAN.replace(",", ";").replace(".", ",").replace("1500", "1.500"),
+    "thousands commas": CLEAN.replace("1500", '"1,500"'),
+    "thousands spaces": CLEAN.replace("1500", "1\u00a0500"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "tabs that align": CLEAN.replace(",", "\t\t").replace("\t\t", "\t", 1),
+    "spaces that align": each_line(lambda line: "{:>8}{:>9} ".format(*line.split(","))),
+    "bars": CLEAN.replace(",", " | "),
+    "spaces round the separator": CLEAN.replace(",", " , "),
+    "byte-order mark": "\ufeff" + CLEAN,
+    "Windows line ends": CLEAN.replace("\n", "\r\n"),
+    "old Mac line ends": CLEAN.replace("\n", "\r"),
+    "no last line end": CLEAN.rstrip(),
+    "title": "Rig 4, second try\n\n" + CLEAN,
+    "title with the names": "Log of u and th\nrate 40 Hz on 2\n" + CLEAN,
+    "title with a stray quote": '"Rig 4\n' + CLEAN,
+    "separator line": "sep=,\n" + CLEAN,
+    "header as a comment": "# " + CLEAN.replace(",", ", ", 1),
+    "header as a MATLAB comment": "%" + CLEAN,
+    "header with commas over spaces": "# " + CLEAN.replace(",", " ").replace(" ", ", ", 1),
+    "header with spaces over commas": "# " + CLEAN.replace(",", " ", 1),
+    "header as a comment with tabs": "#\t" + CLEAN.replace(",", "\t"),
+    "quoted names": CLEAN.replace("u,th", '"u", "th"'),
+    "other case": CLEAN.replace("u,th", "U,Th"),
+    "units": below_header("V,1/s"),
+    "trailing separators": each_line(lambda line: line + ","),
+    "trailing separators below the header only": CLEAN.replace("\n", ",\n").replace(",\n", "\n", 1),
+    "empty rows": CLEAN.replace("\n", "\n\n  \n"),
+    "bare separators at the end": CLEAN + ",\n,\n",
+    "footer": CLEAN + "END\n# closed, 4 rows\n",
+    "index column": "".join(f"{i or ''},{line}\n" for i, line in enumerate(CLEAN.splitlines())),
+    "index column named #": "".join(f"{i or '#'},{line}\n" for i, line in enumerate(CLEAN.splitlines())),
+    "notes": each_line(lambda line: line + ',"two\nlines"').replace('"two\nlines"', "note", 1),
+    "typographic minus": CLEAN.replace("-2", "−2"),
+    "other spellings": CLEAN.replace("0.5", "+.5").replace("-2", "-2.").replace("1500", "1.5E+3"),
+}
+
+
+@pytest.mark.parametrize("form", SAME)
+def test_forms_of_one_log(read, form):
+    archive = read(SAME[form])
+    assert archive.x.ravel().tolist() == [-1.25, 0.125, 3e-05]
+    assert archive.u.ravel().tolist() == [0.5, -2, 1500]
+    assert archive.x_next.ravel().tolist() == [0.125, 3e-05, 7]
+    assert (archive.state_names, archive.action_names, archive.skipped) == (("th",), ("u",), 0)
+
+
+REFUSED = {
+    "": "is empty",
+    "u,th\n": "0 rows of data",
+    "1,2\n3,4\n": "no header",
+    "u,theta\n1,2\n": "no column 'th'. Did you mean 'theta'",
+    "Rig 4\nu,th (rad)\n1,2\n": r"Did you mean 'th \(rad\)'",
+    "u,th,th\n1,2,3\n4,5,6\n": "more than one column 'th'",
+    "u,TH,Th\n1,2,3\n4,5,6\n": "more than one column 'th'",
+    "u,th\n1,2\n\n3,about 4\n": "line 4: 'about 4' in column 'th' is not a number",
+    "u,th\n1,2V\n3,4\n5,6\n": "line 2: '2V'",
+    "u,th\n1,2\n3,(4)\n": r"line 3: '\(4\)'",
+    "u,th\n1,2\n3,4-\n": "line 3: '4-'",
+    "u,th\n1,2\n3,1_0\n": "line 3: '1_0'",
+    "u,th\n0,5,1,5\n0,25,1,75\n": "line 2 has 4 fields.*decimal commas",
+    "u,th,v\n1,2\n3,4\n5,6\n": "line 2 has 2 fields",
+    "u;th\n1;0,5\n2;0.5\n3;0,25\n": "line 3: '0.5' in column 'th' does not fit the decimal mark ','",
+    "u;th\n1;1,250\n2;2,500\n": "line 2: '1,250'.*between thousands.*decimal=",
+    "u;th\n1;1.250\n2;2.500\n": "line 2: '1.250'.*between thousands",
+    "u\tth\n1\t950\n2\t1.002\n": "line 3: '1.002'.*between thousands",
+    "u\tth\n0,5\t1.250\n2\t1.002\n": "line 2: '1.250'.*between thousands",
+    'u,th,note\n1,2,"\n3,4,"\n5,6,\n': "line 2.*stray quote",
+    'u,th,note\n1,2,\n3,4,"oops\n5,6,\n7,8,\n': "line 3.*stray quote",
+    "name,u,th\na,1,2\nb,3,4\nTotal,4,6\n": "line 4: the row 'Total' looks like a summary",
+    "# u th\n1 2\n3 4\n# th u\n6 5\n": "line 4 is a second header",
+    "u,th\n1,2\n3,4\nth,u\n6,5\n": "line 4.*not a number",
+    "u,th\n1,\n2,\n3,\n": "column 'th' has no values",
+    "u,th\n1,2\n3,\n5,6\n": "missing value",
+}
+
+
+@pytest.mark.parametrize("text", REFUSED)
+def test_refusals_name_the_cause(read, text):
+    with pytest.raises(BadData, match=REFUSED[text]):
+        read(text)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
+def test_only_utf8_is_read(read, encoding):
+    with pytest.raises(BadData, match=r"not UTF-8.*Save it as UTF-8"):
+        read(("Prüfstand\n" + CLEAN).encode(encoding))
+
+
+@pytest.mark.parametrize(("decimal", "value"), [(",", 1.25), (".", 1250)])
+def test_the_user_settles_an_ambiguous_mark(read, decimal, value):
+    assert read("u;th\n1;1,250\n2;2,500\n", decimal=decimal).x.item() == value
+
+
+def test_another_column_settles_an_ambiguous_mark(read):
+    assert read("u;th\n0,5;1,250\n2;2,500\n").x.item() == 1.25
+
+
+def test_exact_case_tells_columns_apart(read):
+    archive = read("v,V\n1,2\n3,4\n", state="V", action="v")
+    assert (archive.x.item(), archive.u.item()) == (2, 1)
+
+
+@pytest.mark.parametrize(
+    "cell", ["", "NaN", "-nan", "n/a", "NA", "#N/A", "#DIV/0!", "inf", "null", "-", "1e999"]
+)
+def test_a_missing_value_is_never_bridged(read, cell):
+    archive = read(f"th,u\n1,0\n2,0\n{cell},0\n4,0\n5,0\n")
+    assert (archive.x.ravel().tolist(), archive.x_next.ravel().tolist()) == ([1, 4], [2, 5])
+    assert archive.skipped == 2
+
+
+@pytest.mark.parametrize("line", ["# paused", "#3,0", ",", "th,u", "restarted", "3"])
+def test_an_interruption_is_never_bridged(read, line):
+    archive = read(f"th,u\n1,0\n2,0\n{line}\n4,0\n5,0\n")
+    assert (archive.x_next - archive.x).ravel().tolist() == [1, 1]
+    assert archive.skipped >= 1
+
+
+def test_a_clock_shows_that_a_comment_lost_nothing(read):
+    archive = read("time,th,u\n0,1,0\n1,2,0\n# note\n2,3,0\n")
+    assert (len(archive), archive.skipped) == (2, 0)
+
+
+def test_a_last_line_cut_short_is_skipped(read):
+    archive = read("th,u,v\n1,0,0\n2,0,0\n3.1")
+    assert (archive.x_next.ravel().tolist(), archive.skipped) == ([2], 1)
+
+
+@pytest.mark.parametrize("delimiter", [",", " ", "\t", ";"])
+def test_every_digit_survives(tmp_path, delimiter, monkeypatch):
+    monkeypatch.setattr(grid, "_BATCH", 64)
+    rng = np.random.default_rng(0)
+    values = rng.normal(size=(256, 2)) * 10.0 ** rng.integers(-30, 30, (256, 2))
+    np.savetxt(tmp_path / "log.txt", values, delimiter=delimiter, header="u, th")
+    archive = read_log(tmp_path / "log.txt", state=["th"], action=["u"])
+    np.testing.assert_array_equal(np.hstack([archive.u, archive.x]), values[:-1])
+
+
+def test_a_huge_file_is_refused_unread(tmp_path):
+    with open(tmp_path / "log.csv", "wb") as file:
+        file.truncate(sources.MAX_BYTES + 1)
+    with pytest.raises(BadData, match="more than 500,000,000 bytes"):
+        read_log(tmp_path / "log.csv", state=["th"], action=["u"])
