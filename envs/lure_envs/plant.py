@@ -138,17 +138,18 @@ class Plant:
         x, u = points("x", x, self.n_states), points("u", u, self.n_inputs)
         batch = np.broadcast_shapes(x.shape[:-1], u.shape[:-1])
         parts = [np.broadcast_to(part, (*batch, part.shape[-1])) for part in (x, u)]
-        return self.advance(np.concatenate(parts, axis=-1))
+        rows = np.concatenate(parts, axis=-1).reshape(-1, self.n_states + self.n_inputs)
+        return self.advance(rows).reshape(*batch, self.n_states)
 
     def advance(self, xu: Array) -> Array:
-        """`step` on the stacked vector (x, u), unchecked: the one place where the dynamics are computed."""
+        """`step` on the stacked vector (x, u), or on rows of them, unchecked. Every environment runs this."""
         rest, to_q, to_next, channels = self._stacked
-        deviation = xu - rest
-        q = deviation.dot(to_q).T
-        phi = np.array([function(*[q[row] for row in rows]) for function, rows in channels]).T
+        terms = (xu - rest).T
         if channels:
-            deviation = np.concatenate((deviation, phi), axis=-1)
-        return deviation.dot(to_next) + self.x_eq
+            q = to_q.dot(terms)
+            phi = [function(*[q[row] for row in rows]) for function, rows in channels]
+            terms = np.concatenate((terms, phi))
+        return to_next.dot(terms).T + self.x_eq
 
     def within_limits(self, x: Array) -> Mask:
         return np.asarray(((x >= self.x_low) & (x <= self.x_high)).all(axis=-1))
@@ -193,7 +194,7 @@ class Plant:
         for function, C, D in zip(self.phi, self.Cq, self.Dq, strict=True):
             channels.append((function, range(len(Q), len(Q) + len(C))))
             Q = np.vstack([Q, np.hstack([C, D])])
-        return np.r_[self.x_eq, self.u_eq], Q.T.copy(), np.hstack([self.A, self.B, self.G]).T.copy(), channels
+        return np.r_[self.x_eq, self.u_eq], Q, np.hstack([self.A, self.B, self.G]), channels
 
     def _check_phi(self) -> None:
         x, u = self.sample(64)

@@ -102,17 +102,19 @@ class LureVectorEnv(Task, VectorEnv):
 
     def _move(self, u: Array) -> Mask:
         """Step every copy, and tell which of them are now outside the limits."""
-        x = self._advance(np.concatenate((self.state, u), axis=1), self.np_random)
+        # Stored column by column: NumPy is several times slower along many short rows.
+        x = self._advance(np.vstack((self.state.T, u.T)).T, self.np_random)
         violated = ~self.plant.within_limits(x)
-        if violated.any():
-            x[violated] = self._confine(self.state[violated], x[violated])
+        if (outside := np.flatnonzero(violated)).size:
+            x[outside] = self._confine(self.state[outside], x[outside])
         self.state, self._executed = x, u
         self._observations = self._observe(x, self.np_random)
         self._steps += 1
         return violated
 
-    def _restart(self, chosen: Mask, starts: Array) -> None:
-        self.state = self.state.copy()  # A caller may hold the last one.
+    def _restart(self, mask: Mask, starts: Array) -> None:
+        chosen = np.flatnonzero(mask)
+        self.state = self.state.copy("F")  # A caller may hold the last one.
         self.state[chosen], self._observations[chosen] = starts, self._observe(starts, self.np_random)
         self._executed[chosen], self._steps[chosen], self._ended[chosen] = self.u_eq, 0, False
 
