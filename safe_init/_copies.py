@@ -13,11 +13,16 @@ from safe_init.errors import BadData
 
 
 class Move(NamedTuple):
-    """One step of every copy. Only the rows in `moved` are transitions; those in `begun` start an episode."""
+    """One step of every copy. Only the rows in `moved` are transitions; those in `begun` start an episode.
+
+    `seen` is `moved` without the rows whose `x_next` is lost. A plant that reuses its observation array has
+    written the new start over the last observation by the time a vector environment hands that over.
+    """
 
     x: Array
     x_next: Array
     moved: Mask
+    seen: Mask
     begun: Mask
 
 
@@ -67,11 +72,13 @@ class Copies:
         if self.mode is AutoresetMode.NEXT_STEP:
             self.live = ~ended
         if self.mode is not AutoresetMode.SAME_STEP:
-            return Move(x, x_next, moved, begun=~moved)
+            return Move(x, x_next, moved, seen=moved, begun=~moved)
+        seen = moved
         if ended.any():
             x_next = x_next.copy()
             for i in np.flatnonzero(ended):
                 if finals is None or finals[i] is None:
                     raise BadData("The environment reset a copy without giving its last observation in info.")
                 x_next[i] = self.reader.one(finals[i])
-        return Move(x, x_next, moved, begun=ended)
+            seen = ~(ended & (x_next == self.x).all(axis=1))
+        return Move(x, x_next, moved, seen, begun=ended)

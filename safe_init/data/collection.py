@@ -47,7 +47,7 @@ def collect(
         raise BadData(f"within limits {within.n_inputs} inputs, but the actions have {actuator.size}.")
     # The environment is seeded with `seed` itself, so the excitation takes a stream of its own.
     rng = np.random.default_rng(np.random.SeedSequence(seed).spawn(1)[0])
-    excitation = Excitation(actuator.low, actuator.high, within, steps, rng) if policy is None else None
+    excitation = Excitation(actuator, within, rng) if policy is None else None
 
     def start(seed: int | None) -> tuple[Any, Array]:
         for attempt in range(MAX_FAILED_STARTS):

@@ -46,7 +46,7 @@ class Tape:
         return action, self.actuator.read(action, *batch)
 
     def add(self, x: Array | None, u: Array, x_next: Array, copy: int = 0) -> None:
-        """Keep one transition; x is None if the episode began before the recording did."""
+        """Keep one transition; x is None if one of its ends was not seen."""
         if x is None:
             self._unseen += 1
         else:
@@ -54,7 +54,7 @@ class Tape:
 
     def add_move(self, move: Move, u: Array) -> None:
         for i in np.flatnonzero(move.moved).tolist():
-            self.add(move.x[i] if move.x.size else None, u[i], move.x_next[i], i)
+            self.add(move.x[i] if move.x.size and move.seen[i] else None, u[i], move.x_next[i], i)
 
     def archive(self) -> Archive:
         n, m = self.reader.size or 0, self.actuator.size

@@ -40,12 +40,12 @@ class Batch:
 
     def review(self, move: Move, choice: Choice) -> dict[str, np.ndarray]:
         """The shield's record of a step, with a row for each copy; rows that did not move mean nothing."""
-        guard, u, idle = self.guard, choice.executed, ~move.moved
-        explained = guard.certificate.explains(move.x, u, move.x_next) | idle
-        inside = guard.certificate.contains(move.x_next) | idle
-        violated = np.zeros_like(idle)
+        guard, u, unseen = self.guard, choice.executed, ~move.seen
+        explained = guard.certificate.explains(move.x, u, move.x_next) | unseen
+        inside = guard.certificate.contains(move.x_next) | unseen
+        violated = np.zeros_like(unseen)
         if not inside.all() or self._episodes[_OUTSIDE].any():
-            violated = guard.violated(move.x, u, move.x_next) & move.moved
+            violated = guard.violated(move.x, u, move.x_next) & move.seen
         events = np.array([move.moved, choice.intervened, ~explained, ~inside, violated])
         self._episodes += events
         for name, count in zip(COUNTS, events.sum(axis=1).tolist(), strict=True):
