@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from os import PathLike
+from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from safe_init._arrays import Array, Mask, freeze, matrix, numbers, points, sizes, vector
 from safe_init.constraints import Constraints
 from safe_init.errors import BadData
 from safe_init.evidence import Evidence
+from safe_init.filtering.action_filter import ActionFilter
+from safe_init.filtering.step_check import StepCheck
 from safe_init.model import LureModel
+from safe_init.polytope import Polytope
 from safe_init.summary import summarise
 from safe_init.synthesis.verification import verify_ellipsoid
 
@@ -23,7 +26,8 @@ class Certificate:
     """u = u_eq + K (x − x_eq) keeps the constraints from the ellipsoid V(x) = (x − x_eq)ᵀ P (x − x_eq) ≤ 1.
 
     For every plant that fits `model`, V⁺ − floor ≤ α² (V − floor), or dV/dt ≤ −2α (V − floor) in continuous
-    time. The multipliers are the proof. Certificates come from `certify`, `design` and `Certificate.load`.
+    time. The multipliers are the proof. The safe set is that ellipsoid together with `polytope`; from it,
+    `filter` keeps the constraints. Certificates come from `certify`, `design` and `Certificate.load`.
     """
 
     model: LureModel
@@ -34,6 +38,7 @@ class Certificate:
     alpha: float
     channel_multipliers: Array
     disturbance_multipliers: Array
+    polytope: Polytope | None = None
     evidence: Evidence | None = None
     state_names: tuple[str, ...] = ()
     action_names: tuple[str, ...] = ()
@@ -56,6 +61,8 @@ class Certificate:
         )
         if (len(self.state_names), len(self.action_names)) != (n, m):
             raise BadData(f"There must be {n} state names and {m} action names.")
+        if self.polytope is not None:
+            self.polytope.require_sizes(n, m)
         if self.action_bounds is not None:
             low, high = (vector("action_bounds", end, m, infinite=True) for end in self.action_bounds)
             freeze(self, action_bounds=(low, high))
@@ -92,6 +99,35 @@ class Certificate:
         deviation = points("x", x, self.model.n_states) - self.x_eq
         return ((deviation @ self.P) * deviation).sum(axis=-1) <= 1
 
+    def contains(self, x: ArrayLike) -> Mask:
+        """Whether x is in the safe set. A state that holds NaN is not."""
+        return self.in_ellipsoid(x) if self.model.continuous else self._filter.contains(x)
+
+    def filter(self, x: ArrayLike, u: ArrayLike) -> Array:
+        """The safe action nearest to u, which is u itself if that is safe.
+
+        A safe action keeps `limits`, and leads into the safe set for every φ and w that the model allows,
+        also once it is cast to float32. Where none does, which happens only outside the safe set, the result
+        is the action within the action limits whose worst next state is nearest to the safe set. The policy
+        stands in for any NaN in u. A NaN in x gets the policy, as if that coordinate were at rest.
+
+        Raises:
+            BadData: a shape is wrong, or the certificate is in continuous time.
+        """
+        return self._filter.filter(x, u)
+
+    def explains(self, x: ArrayLike, u: ArrayLike, x_next: ArrayLike) -> Mask:
+        """Whether some φ and w that the model allows lead from (x, u) to x_next, up to float32's rounding."""
+        return self._step_check.explains(x, u, x_next)
+
+    @cached_property
+    def _filter(self) -> ActionFilter:
+        return ActionFilter(self)
+
+    @cached_property
+    def _step_check(self) -> StepCheck:
+        return StepCheck(self)
+
     def verify(self) -> None:
         """Check in NumPy that the model implies the promises; raise `NotCertifiable` if it does not."""
         verify_ellipsoid(self)
@@ -108,6 +144,10 @@ class Certificate:
         from safe_init.storage import load_certificate
 
         return load_certificate(path)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The fields alone: whatever is cached is rebuilt on first use."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def __str__(self) -> str:
         return summarise(self)

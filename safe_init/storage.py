@@ -15,36 +15,48 @@ from safe_init.constraints import Constraints
 from safe_init.errors import BadData
 from safe_init.evidence import Evidence
 from safe_init.model import LureModel
+from safe_init.polytope import Polytope
 
 FORMAT = "safe-init-rl certificate"
 VERSION = 1
 
 
 def save_certificate(certificate: Certificate, path: str | PathLike[str]) -> None:
-    document = {"format": FORMAT, "version": VERSION, **asdict(certificate)}
-    if certificate.action_bounds is not None:
-        # JSON has no infinity.
-        document["action_bounds"] = [np.where(np.isinf(end), None, end) for end in certificate.action_bounds]
-    text = json.dumps(document, default=np.ndarray.tolist, allow_nan=False, indent=1)
+    document = to_document(certificate)
+    lines = ",\n".join(f" {json.dumps(key)}: {json.dumps(value)}" for key, value in document.items())
     with write_atomically(path) as file:
-        file.write(text.encode())
+        file.write(f"{{\n{lines}\n}}\n".encode())
 
 
 def load_certificate(path: str | PathLike[str]) -> Certificate:
     try:
         document = json.loads(Path(path).read_bytes())
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, RecursionError) as error:
         raise BadData(f"Cannot read a certificate from {path}: {error}") from error
+    return from_document(document, source=str(path))
+
+
+def to_document(certificate: Certificate) -> dict[str, Any]:
+    """The certificate in plain JSON types."""
+    document = {"format": FORMAT, "version": VERSION, **asdict(certificate)}
+    if certificate.action_bounds is not None:
+        # JSON has no infinity.
+        document["action_bounds"] = [np.where(np.isinf(end), None, end) for end in certificate.action_bounds]
+    return json.loads(json.dumps(document, default=lambda array: array.tolist(), allow_nan=False))
+
+
+def from_document(document: Any, source: str = "the document") -> Certificate:
+    """The certificate that `to_document` described, verified."""
     if not isinstance(document, dict) or document.get("format") != FORMAT:
-        raise BadData(f"{path} is not a certificate of safe-init-rl.")
+        raise BadData(f"{source} is not a certificate of safe-init-rl.")
     if document.get("version") != VERSION:
-        raise BadData(f"{path} has format version {document.get('version')}; this release reads {VERSION}.")
+        raise BadData(f"{source} has format version {document.get('version')}; this release reads {VERSION}.")
     try:
         certificate = _certificate(document)
     except KeyError as error:
-        raise BadData(f"The certificate in {path} lacks {error}.") from error
-    except (TypeError, ValueError) as error:
-        raise BadData(f"The certificate in {path} is damaged: {error}") from error
+        raise BadData(f"The certificate in {source} lacks {error}.") from error
+    except (TypeError, ValueError, OverflowError) as error:
+        raise BadData(f"The certificate in {source} is damaged: {error}") from error
     certificate.verify()
     return certificate
 
@@ -56,7 +68,12 @@ def _certificate(document: dict[str, Any]) -> Certificate:
         model["region"] = Constraints(**model["region"])
     parts["model"] = LureModel(**model)
     parts["constraints"] = Constraints(**parts["constraints"])
+    if parts["polytope"] is not None:
+        parts["polytope"] = Polytope(**parts["polytope"])
     parts["evidence"] = TypeAdapter(Evidence | None).validate_python(parts["evidence"])
+    for name in ("state_names", "action_names"):
+        parts[name] = TypeAdapter(tuple[str, ...]).validate_python(parts[name])
+    parts["dt"] = TypeAdapter(float | None).validate_python(parts["dt"])
     if parts["action_bounds"] is not None:
         parts["action_bounds"] = tuple(
             [missing if value is None else value for value in end]

@@ -1,0 +1,113 @@
+"""The sizes of a certificate's states and actions, and the rounding that goes with them."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from safe_init._arrays import Array
+
+if TYPE_CHECKING:
+    from safe_init.certificate import Certificate
+
+_FLOAT32_ERROR = 2.0**-24
+# The safe set ends at this multiple of the ellipsoid, along axes that the limits leave open.
+_OPEN_REACH = 20.0
+# Coarser than these shares of its range, a value cannot be meant for float32.
+_COARSEST_STATE = 1e-3
+_COARSEST_ACTION = 1 / 8
+
+
+class Frame:
+    """Boxes round the states and actions that can be safe, and bounds on their rounding to float32.
+
+    Attributes:
+        T: maps the unit ball to the ellipsoid, less x_eq.
+        x_low, x_high: the state box, less x_eq.
+        u_low, u_high: the action box, whose ends float32 holds exactly.
+        grid: float32 holds every multiple of it in the action box, and a cast moves by at most half of it.
+        x_error, u_error: the rounding of a state and of an action, each over the stacked (x, u).
+        slop: how far the rounding of two successive states can put a step outside the model.
+    """
+
+    def __init__(self, certificate: Certificate) -> None:
+        model = certificate.model
+        n, m = model.B.shape
+        unit = 1 / np.sqrt(np.diag(certificate.P))
+        self.T = unit[:, None] * np.linalg.inv(np.linalg.cholesky(certificate.P * np.outer(unit, unit))).T
+        self.origin = np.r_[model.x_eq, model.u_eq]
+        extent = np.linalg.norm(self.T, axis=1)
+        low, high = _axis_limits(certificate)
+        self.x_low = -_closed(model.x_eq - low[:n], _OPEN_REACH * extent, 5)
+        self.x_high = _closed(high[:n] - model.x_eq, _OPEN_REACH * extent, 5)
+        self.x_reach = np.maximum(-self.x_low, self.x_high)
+
+        ample = _ample_action(certificate, self.x_reach)
+        u_low = np.where(model.u_eq - low[n:] < 1e3 * ample, low[n:], model.u_eq - ample)
+        u_high = np.where(high[n:] - model.u_eq < 1e3 * ample, high[n:], model.u_eq + ample)
+        self.u_unit = (u_high - u_low) / 2
+        self.u_low, self.u_high, self.grid = _float32_box(u_low, u_high)
+
+        x_error = np.minimum(_FLOAT32_ERROR * (np.abs(model.x_eq) + self.x_reach), _COARSEST_STATE * extent)
+        # Twice one rounding, since a plant that computes in float32 rounds more than once.
+        self.x_error = np.r_[2 * x_error, np.zeros(m)]
+        self.u_error = np.r_[np.zeros(n), self.grid / 2]
+        self.slop = self.x_error[:n] + carried(certificate, self.x_error)
+
+    def snapped(self, u: Array) -> Array:
+        """The nearest action on the grid, within the box."""
+        return np.minimum(np.maximum(np.rint(u / self.grid) * self.grid, self.u_low), self.u_high)
+
+
+def carried(certificate: Certificate, error: Array) -> Array:
+    """How far an `error` in (x, u) can move the next state."""
+    model = certificate.model
+    norms = np.array([np.linalg.norm(np.abs(gain) @ error) for gain in model.gains])
+    return np.abs(np.hstack([model.A, model.B])) @ error + np.abs(model.G) @ norms
+
+
+def _axis_limits(certificate: Certificate) -> tuple[Array, Array]:
+    """The limits that involve one coordinate of (x, u) alone."""
+    normals = certificate.limits.normals
+    alone = np.where((np.count_nonzero(normals, axis=1) == 1)[:, None], normals, 0)
+    crossing = certificate.limits.b[:, None] / np.where(alone == 0, 1, alone)
+    low = np.where(alone < 0, crossing, -np.inf).max(axis=0, initial=-np.inf)
+    high = np.where(alone > 0, crossing, np.inf).min(axis=0, initial=np.inf)
+    if certificate.action_bounds is not None:
+        # They may narrow the box only where the ellipsoid's own actions stay inside.
+        n = len(certificate.P)
+        used = np.sqrt(np.diag(certificate.K @ np.linalg.solve(certificate.P, certificate.K.T)))
+        least, most = certificate.action_bounds
+        low[n:] = np.where(least < certificate.u_eq - used, np.maximum(low[n:], least), low[n:])
+        high[n:] = np.where(most > certificate.u_eq + used, np.minimum(high[n:], most), high[n:])
+    return low, high
+
+
+def _closed(room: Array, default: Array, tolerated: float) -> Array:
+    return np.where(room < np.inf, np.minimum(room, tolerated * default), default)
+
+
+def _ample_action(certificate: Certificate, x_reach: Array) -> Array:
+    """A bound for inputs without a limit: enough for the policy, and to cross the state box in one step."""
+    model = certificate.model
+    crossing = 1 + (np.abs(model.A) @ x_reach / x_reach).max()
+    effect = (np.abs(model.B) / x_reach[:, None]).max(axis=0)
+    ample = np.maximum(np.abs(certificate.K) @ x_reach, crossing / np.where(effect > 0, effect, np.inf))
+    return np.where(ample > 0, ample, np.maximum(np.abs(model.u_eq), 1e30))
+
+
+def _float32_box(low: Array, high: Array) -> tuple[Array, Array, Array]:
+    """The box with its ends rounded inwards, and float32's spacing in it; float64's where that is no use."""
+    size = np.maximum(np.abs(low), np.abs(high))
+    with np.errstate(over="ignore", invalid="ignore"):
+        low32, high32 = low.astype(np.float32), high.astype(np.float32)
+        low32 = np.where(low32 < low, np.nextafter(low32, np.float32(np.inf)), low32)
+        high32 = np.where(high32 > high, np.nextafter(high32, np.float32(-np.inf)), high32)
+        spacing = np.spacing(size.astype(np.float32))
+    fits = spacing <= _COARSEST_ACTION * (high - low)
+    return (
+        np.where(fits, low32, low),
+        np.where(fits, high32, high),
+        np.where(fits, spacing, 4 * np.spacing(size)),
+    )

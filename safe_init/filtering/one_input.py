@@ -1,0 +1,115 @@
+"""The nearest safe action when there is one input, so that the safe actions are an interval.
+
+A corrected action is moved inwards to the frame's grid. So float32 holds it exactly, and it passes the filter.
+"""
+
+from math import ceil, floor, hypot
+from operator import mul
+
+import numpy as np
+
+from safe_init._arrays import Array
+from safe_init.filtering.frame import Frame
+from safe_init.filtering.rows import Rows
+
+# A row whose level moves by less than this over the whole action box does not depend on the action.
+_NO_EFFECT = 1e-9
+# In steps of the grid: keeps a corrected action clear of the boundary, whatever the order of a sum.
+_CLEARANCE = 1e-3
+_NEWTON_STEPS = 40
+
+
+class Interval:
+    """The closed form, for rows whose norms do not depend on u: each row bounds u from one side."""
+
+    def __init__(self, rows: Rows, frame: Frame) -> None:
+        self.low, self.high, self.grid = frame.u_low.item(), frame.u_high.item(), frame.grid.item()
+        slope, u_eq = rows.F[:, -1], rows.origin[-1]
+        effect = np.abs(slope) * (self.high - self.low)
+        side = np.where(effect > _NO_EFFECT, np.sign(slope), 0)
+        rows = rows.tightened(np.where(side == 0, effect, 0)).divided(np.where(side == 0, 1, np.abs(slope)))
+        # Now a row reads side × u + level(x) ≤ 0. The box, and a row that always holds, leave no side empty.
+        order = np.argsort(-np.r_[side, 1, -1, 0] % 3, kind="stable")
+        F = np.pad(rows.F[:, :-1], ((0, 3), (0, 0)))
+        W = np.pad(rows.W, ((0, 3), (0, 0)))
+        f = np.r_[rows.f + side * u_eq, self.high, -self.low, 1]
+        self.rows = Rows(
+            F[order], W[order], f[order], [gain[:, :-1] for gain in rows.gains], rows.origin[:-1]
+        )
+        self.starts = np.cumsum([0, (side == 0).sum() + 1, (side < 0).sum() + 1])
+
+    def nearest_one(self, x: list[float], u: list[float]) -> Array | None:
+        unavoidable, low, minus_high = np.maximum.reduceat(self.rows.levels_at(x), self.starts).tolist()
+        high, action = -minus_high, u[0]
+        if action > high:
+            action = high if high == self.high else floor(high / self.grid - _CLEARANCE) * self.grid
+        elif action < low:
+            action = low if low == self.low else ceil(low / self.grid + _CLEARANCE) * self.grid
+        return np.array((action,)) if unavoidable <= 0 and low <= action <= high else None
+
+    def nearest(self, x: Array, u: Array) -> Array:
+        """A batch; NaN where no action is safe."""
+        ends = self.rows.reduce(x, lambda levels: np.maximum.reduceat(levels, self.starts, axis=1))
+        unavoidable, low, high = ends[:, :1], ends[:, 1:2], -ends[:, 2:]
+        top = np.where(high == self.high, high, np.floor(high / self.grid - _CLEARANCE) * self.grid)
+        bottom = np.where(low == self.low, low, np.ceil(low / self.grid + _CLEARANCE) * self.grid)
+        action = np.where(u > high, top, np.where(u < low, bottom, u))
+        return np.where((unavoidable <= 0) & (low <= action) & (action <= high), action, np.nan)
+
+
+class Newton:
+    """Newton's method on the highest row. The rows are convex, so it never steps past the interval's end."""
+
+    def __init__(self, rows: Rows, frame: Frame) -> None:
+        self.low, self.high, self.grid = frame.u_low.item(), frame.u_high.item(), frame.grid.item()
+        # In units of each row's effect, the highest row is nearly always the one that binds.
+        self.rows = rows.divided(rows.change(np.r_[np.zeros(len(frame.T)), frame.u_unit]) + _NO_EFFECT)
+        self.slopes, self.weights = self.rows.F[:, -1].tolist(), self.rows.W.tolist()
+        self.argument_slopes = [gain[:, -1].tolist() for gain in self.rows.gains]
+
+    def nearest_one(self, x: list[float], u: list[float]) -> Array | None:
+        action, direction = min(max(u[0], self.low), self.high), 0.0
+        for _ in range(_NEWTON_STEPS):
+            z = [*x, action]
+            levels = self.rows.levels_at(z)
+            row = levels.argmax()
+            level = levels.item(row)
+            if level <= 0:
+                return np.array((action,))
+            slope = self._slope(row, z)
+            if slope * direction < 0 or not level < abs(slope) * (self.high - self.low):
+                return None
+            direction, root = slope, (action - level / slope) / self.grid
+            action = (floor(root - _CLEARANCE) if slope > 0 else ceil(root + _CLEARANCE)) * self.grid
+            if not self.low <= action <= self.high:
+                return None
+        return None
+
+    def _slope(self, row: np.intp, z: list[float]) -> float:
+        arguments, slope = self.rows.arguments_at(z), self.slopes[row]
+        for weight, span, slopes in zip(
+            self.weights[row], self.rows.spans, self.argument_slopes, strict=True
+        ):
+            if norm := hypot(*arguments[span]):
+                slope += weight * sum(map(mul, arguments[span], slopes)) / norm
+        return slope
+
+    def nearest(self, x: Array, u: Array) -> Array:
+        """A batch; NaN where no action is safe."""
+        result = np.full_like(u, np.nan)
+        pending, direction = np.arange(len(x)), np.zeros(len(x))
+        action = np.clip(u[:, 0], self.low, self.high)
+        for _ in range(_NEWTON_STEPS):
+            level, gradient = self.rows.worst(np.column_stack([x[pending], action]))
+            slope = gradient[:, -1]
+            result[pending[level <= 0], 0] = action[level <= 0]
+            with np.errstate(all="ignore"):
+                root = (action - level / slope) / self.grid
+                action = (
+                    np.where(slope > 0, np.floor(root - _CLEARANCE), np.ceil(root + _CLEARANCE)) * self.grid
+                )
+            going = (level > 0) & (slope * direction >= 0) & (self.low <= action) & (action <= self.high)
+            if not going.any():
+                break
+            pending, action, direction = pending[going], action[going], slope[going]
+        return result
