@@ -7,6 +7,7 @@ from .data.logs import read_minari as read_minari
 from .data.recorder import RecordArchive as RecordArchive
 from .errors import BadData as BadData
 from .errors import NotCertifiable as NotCertifiable
+from .errors import NotEnoughData as NotEnoughData
 from .errors import SafeInitError as SafeInitError
 from .errors import SolverFailed as SolverFailed
 from .errors import UnsafeState as UnsafeState

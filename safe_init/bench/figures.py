@@ -1,0 +1,51 @@
+"""Learning curves and cumulative violations."""
+
+import math
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
+
+from safe_init.bench.statistics import curve
+
+# Colours that the colour-blind can tell apart, and dashes for curves that lie on each other.
+STYLES = {
+    "plain": ("#D55E00", "-"),
+    "seeded": ("#E69F00", "--"),
+    "shielded": ("#56B4E9", "-"),
+    "both": ("#0072B2", "--"),
+}
+LABELS = {"return": "return", "score": "score", "violations": "violations so far"}
+COLUMNS = 4
+
+
+def panels(table: pd.DataFrame, column: str, by: str = "env") -> Figure:
+    """One panel for each algorithm and value of `by`, with a curve for each arm."""
+    groups = table.groupby(["algorithm", by], sort=False)
+    columns = min(len(groups), COLUMNS)
+    rows = math.ceil(len(groups) / columns)
+    figure = Figure(figsize=(max(3 * columns, 5), 2.4 * rows + 0.4), layout="constrained")
+    for place, ((algorithm, name), part) in enumerate(groups, start=1):
+        axes = figure.add_subplot(rows, columns, place)
+        draw_arms(axes, part, column)
+        axes.set_title(f"{algorithm}, {name}", fontsize=9, parse_math=False)
+    figure.legend(
+        *figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=4, frameon=False
+    )
+    return figure
+
+
+def draw_arms(axes: Axes, rows: pd.DataFrame, column: str) -> None:
+    """Interquartile means with their intervals; for violations, where rare runs matter, the mean and range."""
+    for arm, part in rows.groupby("arm", sort=False):
+        if column == "violations":
+            line = part.groupby("step")[column].agg(value="mean", low="min", high="max")
+        else:
+            line = curve(part, column)
+        colour, dashes = STYLES[str(arm)]
+        axes.plot(line.index, line["value"], dashes, color=colour, label=arm)
+        axes.fill_between(line.index, line["low"], line["high"], color=colour, alpha=0.2, linewidth=0)
+    axes.set(xlabel="training steps", ylabel=LABELS[column])
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.spines[["top", "right"]].set_visible(False)

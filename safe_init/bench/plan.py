@@ -1,0 +1,103 @@
+"""What a benchmark runs, and with which settings."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from safe_init._arrays import sizes
+from safe_init.errors import BadData
+
+ARMS = ("plain", "seeded", "shielded", "both")
+
+# One set for every arm and problem, chosen to be cheap on one core. `copies` is the number of environments.
+_OFF_POLICY: dict[str, Any] = {
+    "steps": 10_000,
+    "copies": 4,
+    "gamma": 0.95,
+    "learning_rate": 1e-3,
+    "learning_starts": 500,
+    "batch_size": 128,
+    "gradient_steps": 2,
+    "policy_kwargs": {"net_arch": [64, 64]},
+}
+HYPERPARAMETERS: dict[str, dict[str, Any]] = {
+    "PPO": {
+        "steps": 50_000,
+        "copies": 10,
+        "gamma": 0.95,
+        "learning_rate": 1e-3,
+        "n_steps": 100,
+        "batch_size": 250,
+        "n_epochs": 5,
+    },
+    "A2C": {"steps": 50_000, "copies": 10, "gamma": 0.95},
+    "SAC": _OFF_POLICY,
+    "TD3": _OFF_POLICY,
+    "DDPG": _OFF_POLICY,
+}
+
+
+class Run(NamedTuple):
+    """One agent's training."""
+
+    env: str
+    algorithm: str
+    arm: str
+    seed: int
+
+    @property
+    def seeded(self) -> bool:
+        return self.arm in ("seeded", "both")
+
+    @property
+    def shielded(self) -> bool:
+        return self.arm in ("shielded", "both")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """What all runs of a benchmark share.
+
+    Attributes:
+        steps: Training steps; None gives 50,000 to PPO and A2C, and 10,000 to the others.
+        checkpoints: Evaluations during training, besides the one before it.
+        episodes: Fixed starts in each evaluation.
+        penalty: The shield's, in the shielded arms. Evaluation never includes it.
+        archive_steps: Transitions to certify each problem from.
+        hyperparameters: By algorithm name, what to change in `HYPERPARAMETERS`.
+    """
+
+    steps: int | None = None
+    checkpoints: int = 10
+    episodes: int = 20
+    penalty: float = 0.0
+    archive_steps: int = 2000
+    hyperparameters: dict[str, dict[str, Any]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        sizes("penalty", self.penalty, 1)
+        for name in ("steps", "checkpoints", "episodes", "archive_steps"):
+            value = getattr(self, name)
+            if not (isinstance(value, int) and value > 0) and (name, value) != ("steps", None):
+                raise BadData(f"{name} must be a whole number above 0, but is {value!r}.")
+        changes = self.hyperparameters
+        if not (isinstance(changes, dict) and all(isinstance(one, dict) for one in changes.values())):
+            raise BadData(f'hyperparameters must look like {{"PPO": {{"gamma": 0.99}}}}, not {changes!r}.')
+        for algorithm in changes:
+            require_one_of("algorithm", algorithm, tuple(HYPERPARAMETERS))
+
+    def of(self, run: Run) -> dict[str, Any]:
+        """Every setting that bears on this run's result."""
+        chosen = HYPERPARAMETERS[run.algorithm] | ({} if self.steps is None else {"steps": self.steps})
+        return {
+            "hyperparameters": chosen | self.hyperparameters.get(run.algorithm, {}),
+            "checkpoints": self.checkpoints,
+            "episodes": self.episodes,
+            "penalty": float(self.penalty) if run.shielded else 0.0,
+        }
+
+
+def require_one_of(name: str, value: str, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise BadData(f"The {name} must be one of {', '.join(choices)}, but is {value!r}.")

@@ -1,0 +1,40 @@
+"""What is done once for each problem, before any agent trains."""
+
+from contextlib import closing
+from typing import Any
+
+import safe_init
+from safe_init.bench.evaluation import Evaluation, reference_returns
+from safe_init.bench.plan import Settings
+from safe_init.bench.problem import Problem
+from safe_init.bench.referee import Referee
+from safe_init.certificate import Certificate
+
+
+def prepare(problem: Problem, settings: Settings) -> tuple[Certificate, dict[str, Any]]:
+    """The certificate; and what its archive cost, with the returns that scores are measured against."""
+    certificate, facts = problem.certificate, {"archive_steps": None, "archive_violations": None}
+    if certificate is None:
+        certificate, facts = _certify(problem, settings.archive_steps)
+    with closing(Evaluation(problem, certificate, settings.episodes)) as evaluate:
+        references = reference_returns(problem, evaluate)
+    return certificate, {"task": "reach" if problem.goal else "hold", **facts, **references}
+
+
+def _certify(problem: Problem, steps: int) -> tuple[Certificate, dict[str, Any]]:
+    with Referee(problem) as env:
+        archive = safe_init.collect(
+            env,
+            steps,
+            state=problem.state,
+            within=problem.constraints,
+            reset_options=problem.collect_options,
+            seed=0,
+        )
+    try:
+        certificate = safe_init.certify(
+            archive, problem.constraints, prior=problem.prior, x_eq=problem.x_eq, u_eq=problem.u_eq
+        )
+    except safe_init.SafeInitError as error:
+        raise type(error)(f"{problem.name}: {error}") from error
+    return certificate, {"archive_steps": steps, "archive_violations": env.violations}

@@ -1,0 +1,87 @@
+"""An environment, with what it takes to certify it and to judge an agent on it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from safe_init._arrays import Array
+from safe_init._signals import StateMap
+from safe_init.certificate import Certificate
+from safe_init.constraints import Constraints
+from safe_init.errors import BadData
+from safe_init.prior import Prior
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """One row of a benchmark.
+
+    Attributes:
+        name: Its name in the table and the report.
+        make_env: Returns a new environment, whose episodes must end.
+        constraints: A step that breaks them is a violation, as is one with `info["cost"] > 0`.
+        state, prior, x_eq, u_eq: As for `collect` and `certify`.
+        collect_options: The options of `reset` while the archive is collected.
+        start_options: The options of `reset` in training and evaluation.
+        goal: For a Reach task, the index of the state that the reward pulls, and the value it pulls to.
+        certificate: One to use in place of collecting and certifying.
+    """
+
+    name: str
+    make_env: Callable[[], gym.Env]
+    constraints: Constraints
+    state: StateMap | None = None
+    prior: Prior | None = None
+    x_eq: Any = None
+    u_eq: Any = None
+    collect_options: dict[str, Any] | None = None
+    start_options: dict[str, Any] | None = None
+    goal: tuple[int, float] | None = None
+    certificate: Certificate | None = None
+
+    @classmethod
+    def from_id(cls, env_id: str) -> Problem:
+        """`Pendulum-v1`, held upright; or any id whose environment has `.constraints`, as the Lure ones do."""
+        if env_id == "Pendulum-v1":
+            return _upright_pendulum()
+        try:
+            env = gym.make(f"lure_envs:{env_id}" if env_id.startswith("Lure/") else env_id)
+        except (gym.error.Error, ImportError, ValueError) as error:
+            raise BadData(f"Cannot make the environment {env_id!r}: {error}") from error
+        plant = env.unwrapped
+        env.close()
+        constraints = getattr(plant, "constraints", None)
+        if not isinstance(constraints, Constraints):
+            raise BadData(
+                f"{env_id} has no `.constraints`. Describe it in a safe_init.bench.Problem, and pass that "
+                "(on the command line, --problem module:name)."
+            )
+        known: dict[str, Any] = {name: getattr(plant, name, None) for name in ("prior", "x_eq", "u_eq")}
+        if (index := getattr(plant, "goal_index", None)) is not None:
+            known["goal"] = index, float(plant.goal[index])  # type: ignore[attr-defined]
+        if hasattr(plant, "goal_index"):  # Only the Lure environments are known to take this option.
+            known["collect_options"] = {"spread": 1.0}
+        # The spec, unlike the id, means the same in a worker where the environment is not registered.
+        return cls(env_id, partial(gym.make, env.spec), constraints, **known)  # type: ignore[arg-type]
+
+
+def angle_and_speed(observation: Array) -> Array:
+    """Pendulum-v1's (cos θ, sin θ, ω) as (θ, ω)."""
+    return np.array([np.arctan2(observation[1], observation[0]), observation[2]])
+
+
+def _upright_pendulum() -> Problem:
+    return Problem(
+        "Pendulum-v1",
+        partial(gym.make, "Pendulum-v1"),
+        Constraints.box([-0.5, -2], [0.5, 2], -2, 2),
+        state=angle_and_speed,
+        collect_options={"x_init": 0.5, "y_init": 2.0},
+        start_options={"x_init": 0.2, "y_init": 0.5},
+    )

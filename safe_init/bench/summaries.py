@@ -1,0 +1,53 @@
+"""The report's tables, from the tidy one."""
+
+import pandas as pd
+
+from safe_init.bench.statistics import curve, final, interquartile_mean
+
+GOOD_SCORE = 0.9
+
+
+def overall(table: pd.DataFrame) -> pd.DataFrame:
+    return _by(table, ["algorithm", "task", "arm"])
+
+
+def by_problem(table: pd.DataFrame) -> pd.DataFrame:
+    return _by(table, ["algorithm", "env", "arm"])
+
+
+def problems(table: pd.DataFrame) -> pd.DataFrame:
+    columns = ["task", "archive_steps", "archive_violations", "random_return", "seed_return", "goal_return"]
+    return table.drop_duplicates("env")[["env", *columns]].rename(columns=lambda name: name.replace("_", " "))
+
+
+def time_to_hold(table: pd.DataFrame) -> pd.DataFrame:
+    """On holding tasks, the first checkpoint at which the interquartile mean score is `GOOD_SCORE` or more."""
+    keys, rows = ["algorithm", "env", "arm"], []
+    for key, part in table[table["task"] == "hold"].groupby(keys, sort=False):
+        scores = curve(part, "score")["value"]
+        good = scores.index[scores >= GOOD_SCORE]
+        then = part[part["step"] == (good[0] if len(good) else scores.index[-1])]
+        steps = f"{good[0]:,}" if len(good) else f"not within {scores.index[-1]:,}"
+        rows.append([*key, steps, then["violations"].mean(), then["failures"].mean()])
+    return pd.DataFrame(rows, columns=[*keys, "steps", "violations a run", "failed episodes a run"])
+
+
+def _by(table: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
+    rows = []
+    for key, part in table.groupby(keys, sort=False):
+        last = final(part)
+        rows.append(
+            dict(zip(keys, key, strict=True))
+            | {
+                "runs": len(last),
+                "final score": str(interquartile_mean(last, "score")),
+                "lowest score": curve(part, "score")["value"].min(),
+                "violations": last["violations"].sum(),
+                "failed episodes": last["failures"].sum(),
+                "interventions, %": 100 * (last["interventions"].astype(float) / last["step"]).mean(),
+                "unexplained": last["unexplained"].sum(min_count=1),
+                "score, shield off": str(interquartile_mean(last, "unshielded_score")),
+                "failed evaluations, shield off": int(last["unshielded_failures"].sum()),
+            }
+        )
+    return pd.DataFrame(rows)

@@ -1,0 +1,116 @@
+"""One run: an agent trains, and is evaluated at each checkpoint."""
+
+import copy
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import Any
+
+import numpy as np
+import stable_baselines3
+import torch
+from gymnasium import spaces
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.noise import NormalActionNoise
+from stable_baselines3.common.vec_env import DummyVecEnv
+
+from safe_init.bench.evaluation import Evaluation, Outcome
+from safe_init.bench.plan import Run, Settings
+from safe_init.bench.problem import Problem
+from safe_init.bench.referee import Referee
+from safe_init.certificate import Certificate
+from safe_init.sb3 import seed_agent
+from safe_init.shield.wrapper import Shield
+
+PLAIN_ACTION_NOISE = 0.1  # SB3's TD3 and DDPG do not explore unless they are given noise.
+
+
+def train(
+    run: Run,
+    problem: Problem,
+    certificate: Certificate,
+    settings: Settings,
+    callback: BaseCallback | None = None,
+) -> list[dict[str, Any]]:
+    """One row for each checkpoint. The last also has the evaluation without the shield."""
+    chosen = copy.deepcopy(settings.of(run))
+    hyperparameters = chosen["hyperparameters"]
+    steps, copies = hyperparameters.pop("steps"), hyperparameters.pop("copies")
+    env: Any = DummyVecEnv([lambda: Referee(problem, certificate)] * copies)
+    if run.shielded:
+        env = Shield(env, certificate, state=problem.state, penalty=chosen["penalty"])
+    with (
+        _one_thread(),
+        closing(env),
+        closing(Evaluation(problem, certificate, settings.episodes)) as evaluate,
+    ):
+        # SB3 gives copy i the seed + i, so neighbouring seeds would share most of their starts.
+        model = _agent(run, env, problem, certificate, hyperparameters | {"seed": run.seed * copies})
+        model.set_logger(Logger(None, []))
+        checkpoints = _Checkpoints(run, evaluate, steps / settings.checkpoints)
+        model.learn(steps, [checkpoints, callback] if callback else checkpoints)
+        alone = checkpoints.outcome(shield=False)
+    checkpoints.rows[-1] |= {"unshielded_return": alone.mean_return, "unshielded_failures": alone.failures}
+    return checkpoints.rows
+
+
+def _agent(
+    run: Run, env: Any, problem: Problem, certificate: Certificate, hyperparameters: dict[str, Any]
+) -> BaseAlgorithm:
+    algorithm, kwargs = getattr(stable_baselines3, run.algorithm), {"device": "cpu"} | hyperparameters
+    if run.seeded:
+        return seed_agent(algorithm, env, certificate, state=problem.state, shield=False, **kwargs)
+    if issubclass(algorithm, stable_baselines3.TD3):
+        zeros = np.zeros(env.action_space.shape)
+        kwargs.setdefault("action_noise", NormalActionNoise(zeros, zeros + PLAIN_ACTION_NOISE))
+    policy = "MultiInputPolicy" if isinstance(env.observation_space, spaces.Dict) else "MlpPolicy"
+    return algorithm(policy, env, **kwargs)
+
+
+class _Checkpoints(BaseCallback):
+    """Evaluates between rollouts, where the agent has just trained on every step so far."""
+
+    def __init__(self, run: Run, evaluate: Evaluation, interval: float) -> None:
+        super().__init__()
+        self.run, self.evaluate, self.interval = run, evaluate, interval
+        self.rows: list[dict[str, Any]] = []
+
+    def outcome(self, *, shield: bool) -> Outcome:
+        return self.evaluate(lambda batch, _: self.model.predict(batch, deterministic=True)[0], shield=shield)
+
+    def _on_rollout_start(self) -> None:
+        if self.model.num_timesteps >= len(self.rows) * self.interval:
+            self._record()
+
+    def _on_training_end(self) -> None:
+        self._record()
+
+    def _on_step(self) -> bool:
+        return True
+
+    def _record(self) -> None:
+        env: Any = self.training_env
+        outcome = self.outcome(shield=self.run.shielded)
+        self.rows.append(
+            {
+                "step": self.model.num_timesteps,
+                "return": outcome.mean_return,
+                "evaluation_failures": outcome.failures,
+                "violations": sum(env.get_attr("violations")),
+                "failures": sum(env.get_attr("failures")),
+                "interventions": env.totals["interventions"] if self.run.shielded else None,
+                "unexplained": env.totals["unexplained"] if self.run.shielded else None,
+            }
+        )
+
+
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """Networks this small are slower on more threads, and the results would depend on their number."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

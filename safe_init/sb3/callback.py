@@ -1,0 +1,31 @@
+"""Safety totals in SB3's logger."""
+
+from stable_baselines3.common.callbacks import BaseCallback
+
+
+class ShieldCallback(BaseCallback):
+    """Logs `shield/violations`, `shield/interventions` and `shield/unexplained`, as totals over all copies.
+
+    A violation is a step with `info["cost"] > 0`, or one in which the shield sees a constraint broken. Only
+    what the environment reports is logged: without a shield there are no interventions to count, and without
+    `cost` either, no violations. `totals` has the same numbers, and runs on across calls of `learn`.
+    """
+
+    def __init__(self, verbose: int = 0) -> None:
+        super().__init__(verbose)
+        self.totals: dict[str, int] = {}
+
+    def _on_step(self) -> bool:
+        for info in self.locals["infos"]:
+            report = info.get("shield", {})
+            if report or "cost" in info:
+                self._count("violations", info.get("cost", 0) > 0 or report.get("violated", False))
+            if report:
+                self._count("interventions", report["intervened"])
+                self._count("unexplained", not report["explained"])
+        for name, total in self.totals.items():
+            self.logger.record(f"shield/{name}", total)
+        return True
+
+    def _count(self, name: str, happened: bool) -> None:
+        self.totals[name] = self.totals.get(name, 0) + bool(happened)

@@ -1,0 +1,40 @@
+"""The certified policy as a torch module."""
+
+from typing import Protocol
+
+import torch
+from numpy.typing import ArrayLike
+from torch import nn
+
+
+class Feedback(Protocol):
+    """What the module reads from a certificate."""
+
+    @property
+    def K(self) -> ArrayLike: ...
+
+    @property
+    def x_eq(self) -> ArrayLike: ...
+
+    @property
+    def u_eq(self) -> ArrayLike: ...
+
+
+class CertifiedPolicy(nn.Module):
+    """u = u_eq + K (x − x_eq) on the last axis: differentiable in x, with nothing to train.
+
+    It computes in float64, since x − x_eq may cancel most digits, and answers in the type of `x`.
+    """
+
+    K: torch.Tensor
+    x_eq: torch.Tensor
+    u_eq: torch.Tensor
+
+    def __init__(self, certificate: Feedback) -> None:
+        super().__init__()
+        for name in ("K", "x_eq", "u_eq"):
+            self.register_buffer(name, torch.tensor(getattr(certificate, name), dtype=torch.float64))
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        u = self.u_eq + (x.to(self.K.dtype) - self.x_eq) @ self.K.T
+        return u.to(x.dtype) if x.is_floating_point() else u

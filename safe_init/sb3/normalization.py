@@ -1,0 +1,71 @@
+"""Seeing through VecNormalize, whose statistics drift and whose clipping cannot be undone."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from stable_baselines3.common.type_aliases import PyTorchObs
+from stable_baselines3.common.vec_env import VecNormalize
+from torch import nn
+
+from safe_init.sb3.owner import Owner
+
+if TYPE_CHECKING:
+    from safe_init.sb3.seed import Seed
+
+
+def clip_of(normalizer: VecNormalize) -> float:
+    """The `clip_obs` that the user chose, even if an earlier agent has taken it over."""
+    if np.isfinite(normalizer.clip_obs):
+        return float(normalizer.clip_obs)
+    return float(vars(normalizer).get("policy_clip_obs", np.inf))
+
+
+def take_over_clipping(normalizer: VecNormalize) -> None:
+    """Let observations through unclipped. The policy clips them for its networks, but not for the seed."""
+    vars(normalizer).update(policy_clip_obs=clip_of(normalizer), clip_obs=np.inf)
+
+
+class Normalization(nn.Module):
+    """The statistics of the model's VecNormalize as they are now; without one, as they were when saved."""
+
+    def __init__(self, seed: Seed, owner: Owner) -> None:
+        super().__init__()
+        self.owner, self.limit, self.keys = owner, seed.clip, seed.normalized_keys
+        space: Any = seed.raw_space
+        shapes = [space.shape] if self.keys is None else [space[key].shape for key in self.keys]
+        for i, shape in enumerate(shapes):
+            self.register_buffer(f"moments{i}", torch.tensor(np.array([np.zeros(shape), np.ones(shape)])))
+        self.register_state_dict_pre_hook(_follow_before_saving)
+        self.follow()
+
+    def follow(self) -> None:
+        normalizer = self.owner.model and self.owner.model.get_vec_normalize_env()
+        if normalizer is None or not normalizer.norm_obs:
+            return
+        if np.isfinite(normalizer.clip_obs):
+            take_over_clipping(normalizer)
+        running: Any = normalizer.obs_rms
+        parts = [running] if self.keys is None else [running[key] for key in self.keys]
+        for moments, part in zip(self.buffers(), parts, strict=True):
+            moments.copy_(torch.from_numpy(np.array([part.mean, np.sqrt(part.var + normalizer.epsilon)])))
+
+    def undo(self, observation: PyTorchObs) -> PyTorchObs:
+        self.follow()
+        return self._map(lambda value, moments: moments[0] + moments[1] * value.double(), observation)
+
+    def clip(self, observation: PyTorchObs) -> PyTorchObs:
+        return self._map(lambda value, _: value.clamp(-self.limit, self.limit), observation)
+
+    def _map(self, change: Callable[..., torch.Tensor], observation: Any) -> PyTorchObs:
+        if self.keys is None:
+            return change(observation, next(self.buffers()))
+        pairs = zip(self.keys, self.buffers(), strict=True)
+        return {**observation, **{key: change(observation[key], moments) for key, moments in pairs}}
+
+
+def _follow_before_saving(module: Normalization, *_: Any) -> None:
+    module.follow()

@@ -1,0 +1,116 @@
+"""What a seeded policy stores, and how it gets from an observation to the certified action."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import cloudpickle
+import numpy as np
+import torch
+from gymnasium import spaces
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+from stable_baselines3.common.type_aliases import PyTorchObs
+from torch import nn
+
+from safe_init._signals import StateReader
+from safe_init.errors import BadData
+from safe_init.sb3.certified_policy import CertifiedPolicy
+from safe_init.sb3.normalization import Normalization
+from safe_init.sb3.owner import Owner
+
+FORMAT = 1
+EDGE = 1e-4  # tanh never reaches ±1, so a squashed policy starts this far inside.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Seed:
+    """The entry `seed` of `policy_kwargs`. It holds lists, since SB3 compares those arguments with ==."""
+
+    K: list[list[float]]
+    x_eq: list[float]
+    u_eq: list[float]
+    std: list[float] | None  # Of the exploration, in half-ranges; None leaves it to `log_std_init`.
+    extent: list[float] | None  # The networks see (x − x_eq) / extent; None leaves their input alone.
+    raw_space: spaces.Space  # The observations that `state` takes.
+    state: Callable[[Any], Any] | None = field(compare=False)
+    normalized: bool  # Whether VecNormalize lies between those and the policy,
+    normalized_keys: list[str] | None  # for which keys of a Dict,
+    clip: float  # and where it clipped them.
+    critic_warmup: int
+    scale_entropy: bool
+    shielded: bool
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # `policy.save` uses plain pickle, which cannot store a lambda.
+        return _restore, (FORMAT, cloudpickle.dumps(vars(self)))
+
+
+def _restore(version: int, fields: bytes) -> Seed:
+    if version != FORMAT:
+        raise BadData(f"This agent was saved in format {version}; this safe-init-rl reads format {FORMAT}.")
+    return Seed(**cloudpickle.loads(fields))
+
+
+class SeedAction(nn.Module):
+    """The certified action for a batch of the policy's observations, scaled and clipped to [−1, 1]."""
+
+    middle: torch.Tensor
+    half_range: torch.Tensor
+
+    def __init__(self, seed: Seed, action_space: spaces.Box) -> None:
+        super().__init__()
+        self.seed = seed
+        self.owner = Owner.find()
+        self.feedback = CertifiedPolicy(seed)
+        self.normalization = Normalization(seed, self.owner) if seed.normalized else None
+        low, high = (torch.tensor(end.ravel()).double() for end in (action_space.low, action_space.high))
+        self.register_buffer("middle", (high + low) / 2)
+        self.register_buffer("half_range", (high - low) / 2)
+
+    def forward(self, observation: PyTorchObs) -> torch.Tensor:
+        return ((self.feedback(self._states(observation)) - self.middle) / self.half_range).clamp(-1, 1)
+
+    def before_tanh(self, observation: PyTorchObs) -> torch.Tensor:
+        return self(observation).clamp(EDGE - 1, 1 - EDGE).atanh().float()
+
+    def prepare_inputs_of(self, policy: nn.Module) -> None:
+        """Clip what the networks see, in VecNormalize's place, or scale it to the ellipsoid."""
+        if self.seed.normalized or self.seed.extent is not None:
+            for module in policy.modules():
+                if isinstance(module, BaseFeaturesExtractor):
+                    module.register_forward_pre_hook(self._prepare)
+
+    def _prepare(self, _: nn.Module, arguments: tuple[Any, ...]) -> PyTorchObs:
+        (observation,) = arguments
+        if self.normalization is not None:
+            return self.normalization.clip(observation)
+        deviation = observation.reshape(len(observation), -1) - self.feedback.x_eq
+        return (deviation / deviation.new_tensor(self.seed.extent)).float()
+
+    def _states(self, observation: PyTorchObs) -> torch.Tensor:
+        if self.normalization is not None:
+            observation = self.normalization.undo(observation)
+        if self.seed.state is None:
+            assert isinstance(observation, torch.Tensor)
+            return observation.reshape(len(observation), -1).double()
+        if torch.jit.is_tracing():
+            raise BadData(
+                "A policy with a NumPy `state` function cannot be traced: it would become a constant."
+            )
+        reader = StateReader(self.seed.state, size=len(self.seed.x_eq))
+        states = [reader.one(one) for one in _unbatch(observation, self.seed.raw_space)]
+        return torch.as_tensor(np.array(states), device=self.middle.device)
+
+
+def _unbatch(batch: Any, space: spaces.Space) -> list[Any]:
+    """The observations one by one, in the types and shapes in which the environment gave them."""
+    if isinstance(space, spaces.Dict):
+        columns = [_unbatch(batch[key], part) for key, part in space.items()]
+        return [dict(zip(space.keys(), row, strict=True)) for row in zip(*columns, strict=True)]
+    assert space.shape is not None
+    array = batch.detach().cpu().numpy().astype(space.dtype)
+    if len(space.shape) == 3 and array.shape[1:] != space.shape:
+        array = np.moveaxis(array, 1, -1)  # SB3 puts an image's channels first.
+    return list(array.reshape(-1, *space.shape))

@@ -1,0 +1,171 @@
+"""One call that starts an SB3 agent at the certified policy."""
+
+import contextlib
+import copy
+import math
+from typing import Any, TypeVar
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+from stable_baselines3 import A2C, PPO, SAC, TD3
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.noise import NormalActionNoise
+from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
+from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecNormalize, unwrap_vec_normalize
+from stable_baselines3.sac.policies import SACPolicy
+from stable_baselines3.td3.policies import TD3Policy
+
+from safe_init._layers import is_shielded, wrappers
+from safe_init._signals import Actuator, StateMap, StateReader
+from safe_init.certificate import Certificate
+from safe_init.errors import BadData
+from safe_init.exploration import ellipsoid_extent, exploration_std
+from safe_init.sb3.normalization import clip_of
+from safe_init.sb3.off_policy import SeededSACPolicy, SeededTD3Policy
+from safe_init.sb3.on_policy import SeededActorCriticPolicy
+from safe_init.sb3.seed import Seed
+from safe_init.seed_fit import check_seedable, state_map
+from safe_init.shield.wrapper import Shield
+
+Model = TypeVar("Model", bound=BaseAlgorithm)
+
+_SEEDED: dict[type[BasePolicy], type[BasePolicy]] = {
+    ActorCriticPolicy: SeededActorCriticPolicy,
+    SACPolicy: SeededSACPolicy,
+    TD3Policy: SeededTD3Policy,
+}
+# Rounds of the critic's training: rollouts for PPO and A2C, gradient steps for the others.
+_CRITIC_WARMUP: dict[type[BaseAlgorithm], int] = {PPO: 1, A2C: 200, SAC: 500, TD3: 500}
+
+
+def seed_agent(
+    algorithm: type[Model],
+    env: gym.Env | VecEnv | str,
+    certificate: Certificate,
+    *,
+    state: StateMap | None = None,
+    shield: bool = True,
+    penalty: float = 0.0,
+    critic_warmup: int | None = None,
+    policy: str | type[BasePolicy] | None = None,
+    **kwargs: Any,
+) -> Model:
+    """An ordinary SB3 model whose deterministic action is `certificate.policy`, clipped to the action space.
+
+    Args:
+        algorithm: PPO, A2C, SAC, TD3, DDPG, or a subclass of one.
+        env: A Gymnasium environment, its id, or a VecEnv. A VecNormalize is changed in place: the shield goes
+            beneath it, and the policy takes over its `clip_obs`.
+        certificate: What the agent starts from, and is shielded by.
+        state: Maps one observation, before any VecNormalize, to the state.
+        shield: Whether to shield `env`, if that is not done already.
+        penalty: That of the shield which this call adds.
+        critic_warmup: For how many rollouts (PPO, A2C) or gradient steps (the others) only the critic learns.
+        policy: The name or class of the SB3 policy to seed. The default fits the observation space.
+        kwargs: Go to `algorithm`, and overrule every default that seeding would choose.
+    """
+    family = _family(algorithm)
+    env = gym.make(env) if isinstance(env, str) else env
+    if not isinstance(env, gym.Env | VecEnv):
+        raise BadData(f"SB3 trains on a Gymnasium environment or on its own VecEnv, not on {env!r}.")
+    check_seedable(env, certificate)
+    adds_shield = shield and not is_shielded(env)
+    if penalty and not adds_shield:
+        raise BadData("penalty is for a shield that seed_agent adds, and it adds none. Give it to Shield.")
+    if critic_warmup is not None and not (isinstance(critic_warmup, int | np.integer) and critic_warmup >= 0):
+        raise BadData(f"critic_warmup must be a whole number, 0 or more, but is {critic_warmup!r}.")
+
+    normalizer = _observation_normalizer(env)
+    raw_space = env.observation_space if normalizer is None else normalizer.venv.observation_space
+    state = state_map(env, state)
+    _check_state(state, raw_space, certificate)
+    policy_class = _seeded_class(algorithm, policy, raw_space)
+    policy_kwargs = dict(kwargs.pop("policy_kwargs", None) or {})
+    actuator = Actuator(env)
+    std = exploration_std(certificate, actuator.low, actuator.high) / (actuator.high - actuator.low) * 2
+    sees_state = state is None and normalizer is None and "features_extractor_class" not in policy_kwargs
+    policy_kwargs["seed"] = Seed(
+        K=certificate.K.tolist(),
+        x_eq=certificate.x_eq.tolist(),
+        u_eq=certificate.u_eq.tolist(),
+        std=None if "log_std_init" in policy_kwargs else std.tolist(),
+        extent=ellipsoid_extent(certificate).tolist()
+        if sees_state and policy in (None, "MlpPolicy")
+        else None,
+        raw_space=raw_space,
+        state=state,
+        normalized=normalizer is not None,
+        normalized_keys=normalizer and normalizer.norm_obs_keys,
+        clip=math.inf if normalizer is None else clip_of(normalizer),
+        critic_warmup=_CRITIC_WARMUP[family] if critic_warmup is None else int(critic_warmup),
+        scale_entropy=family is SAC and "ent_coef" not in kwargs,
+        shielded=shield or is_shielded(env),
+    )
+    if family is TD3:
+        shape = actuator.shape
+        kwargs.setdefault("action_noise", NormalActionNoise(np.zeros(shape), std.reshape(shape)))
+    if adds_shield:
+        env = _shielded(env, certificate, state, penalty)
+    return algorithm(policy_class, env, policy_kwargs=policy_kwargs, **kwargs)
+
+
+def _family(algorithm: object) -> type[BaseAlgorithm]:
+    for family in _CRITIC_WARMUP:
+        if isinstance(algorithm, type) and issubclass(algorithm, family):
+            return family
+    raise BadData(f"algorithm must be one of the classes PPO, A2C, SAC, TD3 and DDPG, but is {algorithm!r}.")
+
+
+def _seeded_class(algorithm: type[BaseAlgorithm], policy: Any, space: spaces.Space) -> type[BasePolicy]:
+    names = algorithm.policy_aliases
+    if policy is None:
+        policy = "MultiInputPolicy" if isinstance(space, spaces.Dict) else "MlpPolicy"
+    plain = names.get(policy, policy)
+    base = next(kind for kind in _SEEDED if issubclass(names["MlpPolicy"], kind))
+    if not (isinstance(plain, type) and issubclass(plain, base)):
+        raise BadData(
+            f"policy must be one of {list(names)} or a subclass of {base.__name__}, not {policy!r}."
+        )
+    seeded = _SEEDED[base]
+    if plain is base:
+        return seeded
+    for name in ("make_actor", "_get_action_dist_from_latent"):
+        if getattr(plain, name, None) is not getattr(base, name, None):
+            raise BadData(
+                f"{plain.__name__} overrides {name}, where the seed goes. Use ResidualAction instead."
+            )
+    return type(f"Seeded{plain.__name__}", (seeded, plain), {})
+
+
+def _observation_normalizer(env: Any) -> VecNormalize | None:
+    layers = list(wrappers(env))
+    normalizers = [layer for layer in layers if isinstance(layer, VecNormalize) and layer.norm_obs]
+    if not normalizers:
+        return None
+    above = layers[: layers.index(normalizers[-1])]
+    for layer in above:
+        if isinstance(layer, VecFrameStack | VecNormalize):
+            raise BadData(
+                f"{type(layer).__name__} lies outside VecNormalize, so the state cannot be recovered from what "
+                "the agent sees. Use one VecNormalize, as the last wrapper that changes observations."
+            )
+    return normalizers[0]
+
+
+def _check_state(state: StateMap | None, space: spaces.Space, certificate: Certificate) -> None:
+    reader = StateReader(state, space, certificate.model.n_states)
+    if state is not None:
+        value: Any = certificate.x_eq
+        # A random observation may be one that the environment never gives, and that `state` rightly refuses.
+        with contextlib.suppress(Exception), np.errstate(all="ignore"):
+            value = state(copy.deepcopy(space).sample())
+        StateReader(lambda _: value, size=reader.size).one(None)
+
+
+def _shielded(env: Any, certificate: Certificate, state: StateMap | None, penalty: float) -> Any:
+    normalizer = unwrap_vec_normalize(env) if isinstance(env, VecEnv) else None
+    if normalizer is None:
+        return Shield(env, certificate, state=state, penalty=penalty)
+    normalizer.venv = Shield(normalizer.venv, certificate, state=state, penalty=penalty)  # type: ignore[assignment]
+    return env

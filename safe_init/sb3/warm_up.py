@@ -1,0 +1,90 @@
+"""Fitting the critic before the actor moves, then letting the actor go by degrees."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from stable_baselines3.common.vec_env import VecNormalize
+from torch import nn
+
+from safe_init._arrays import Array, Mask
+
+FIRST_TETHER = 0.05  # In half-ranges of the action.
+DOUBLING = 1000  # The tether's length doubles in this many updates,
+RELEASE = 8  # this many times. Then it is gone.
+
+
+class WarmUp(nn.Module):
+    """Counts the critic's updates, and holds the actor for the first `length`. It is saved with the policy.
+
+    A new critic is wrong in two ways that mislead an actor. Its level is zero, while a policy that already
+    works earns about reward / (1 − γ); and its slopes are random. So it starts flat, and its level is set
+    from the rewards seen, which leaves only the shape to gradient descent.
+    """
+
+    updates: torch.Tensor
+    sums: torch.Tensor
+    level: torch.Tensor
+
+    def __init__(self, length: int, heads: Sequence[Any] = ()) -> None:
+        super().__init__()
+        self.length = length
+        self.register_buffer("updates", torch.tensor(0))
+        self.register_buffer("sums", torch.zeros(4, dtype=torch.float64))
+        self.register_buffer("level", torch.tensor(0.0, dtype=torch.float64))
+        self.watch(heads)
+
+    def watch(self, heads: Sequence[Any]) -> None:
+        """Take charge of the last layers of the critics."""
+        self.heads = list(heads)
+        for head in self.heads:
+            for parameter in head.parameters():
+                nn.init.zeros_(parameter)
+
+    @property
+    def holds_actor(self) -> bool:
+        return int(self.updates) < self.length
+
+    @property
+    def reward_spread(self) -> float:
+        steps, total, squares, _ = self.sums.tolist()
+        return float(np.sqrt(max(squares / steps - (total / steps) ** 2, 0.0)))
+
+    @torch.no_grad()
+    def observe(
+        self, rewards: Array, terminated: Mask, gamma: float, normalizer: VecNormalize | None
+    ) -> None:
+        """Move the critics' level to the constant value that fits all steps so far. Rewards are raw."""
+        self.sums += self.sums.new_tensor([len(rewards), rewards.sum(), rewards @ rewards, terminated.sum()])
+        steps, total, _, ends = self.sums.tolist()
+        reward = (
+            total / steps
+            if normalizer is None
+            else float(normalizer.normalize_reward(np.array(total / steps)))
+        )
+        # The steps seen say nothing of a longer horizon than their number, and γ may be 1.
+        level = reward / max(1 - gamma * (1 - ends / steps), 1 / steps)
+        for head in self.heads:
+            head.bias += level - float(self.level)
+        self.level.fill_(level)
+
+    def count_update(self, *_: Any) -> None:
+        self.updates += 1
+
+    def hold_actor(self, optimizer: torch.optim.Optimizer, *_: Any) -> None:
+        # The critic's step comes first, and has been counted.
+        if int(self.updates) <= self.length:
+            optimizer.zero_grad(set_to_none=True)
+
+    def tethered(self, residual: torch.Tensor) -> torch.Tensor:
+        """`residual` itself, whose gradient gains a pull towards zero.
+
+        A critic knows only the actions that were tried, and an off-policy actor would run far past them within
+        a few updates. At the tether's length the pull equals a typical gradient, whatever the reward's units.
+        """
+        doublings = (int(self.updates) - self.length) / DOUBLING
+        if residual.requires_grad and self.length and 0 <= doublings < RELEASE:
+            stretch = residual.detach() / (FIRST_TETHER * 2**doublings)
+            residual.register_hook(lambda gradient: gradient + gradient.square().mean().sqrt() * stretch)
+        return residual
