@@ -18,6 +18,7 @@ from safe_init.filtering.step_check import StepCheck
 from safe_init.model import LureModel
 from safe_init.polytope import Polytope
 from safe_init.summary import summarise
+from safe_init.synthesis.polytope_verification import verify_polytope
 from safe_init.synthesis.verification import verify_ellipsoid
 
 
@@ -131,6 +132,8 @@ class Certificate:
     def verify(self) -> None:
         """Check in NumPy that the model implies the promises; raise `NotCertifiable` if it does not."""
         verify_ellipsoid(self)
+        if self.polytope is not None:
+            verify_polytope(self, self.polytope)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write versioned JSON. A failed write leaves an earlier file whole."""

@@ -1,1 +1,1 @@
-"""The mathematics of one step: which actions are safe, which is nearest, and whether a step fits the model."""
+"""One step: which actions are safe, which is nearest, and whether a step fits the model."""

@@ -1,6 +1,6 @@
 """The nearest safe action when there is one input, so that the safe actions are an interval.
 
-A corrected action is moved inwards to the frame's grid. So float32 holds it exactly, and it passes the filter.
+A corrected action is moved inwards to the frame's grid, so float32 holds it and it passes the filter.
 """
 
 from math import ceil, floor, hypot

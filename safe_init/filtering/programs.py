@@ -63,7 +63,7 @@ class Programs:
     def deepest(self, x: Array, u: Array, soft: Mask) -> Answer | None:
         """The action with the lowest highest level over the `soft` rows, keeping the others; ties go to u."""
         start = np.clip((u - self.u_eq) / self.unit, self.low, self.high)
-        # The last variable is that level, measured from its value at the start, in units of the action's effect.
+        # The last variable is that level less its value at the start, in units of the action's effect.
         scale = max(self.effect[soft].max(), _NO_EFFECT)
         offset = self.rows.levels_at([*x, *(self.u_eq + self.unit * start)])[soft].max()
         H, cost = _TIE_BREAK * np.eye(len(u) + 1), np.append(-_TIE_BREAK * start, 1)

@@ -14,6 +14,8 @@ from safe_init.filtering.rows import Rows
 if TYPE_CHECKING:
     from safe_init.certificate import Certificate
 
+_SOLVER_ROOM = 2e-7
+
 
 def into_polytope(certificate: Certificate, frame: Frame, H: Array) -> Rows:
     """H (Ax + Bu) + |HG| r + |H| w̄ ≤ 1: for each face, exactly the worst φ and w."""
@@ -42,7 +44,7 @@ def into_ellipsoid(certificate: Certificate, frame: Frame) -> Rows:
 
 
 def action_limits(limits: Constraints, frame: Frame) -> Rows:
-    """The limits that involve u, but for the frame's box; each in units of its room at the operating point."""
+    """The limits that involve u, but for the frame's box; in units of their room at the operating point."""
     kept = limits.D.any(axis=1) & (np.count_nonzero(limits.normals, axis=1) > 1)
     F = limits.normals[kept] / (limits.b - limits.normals @ frame.origin)[kept, None]
     return Rows(F, np.empty((len(F), 0)), 1 - np.abs(F) @ frame.x_error, [], frame.origin)
@@ -57,3 +59,17 @@ def with_limits(rows: Rows, limits: Rows) -> Rows:
 def after_casts(rows: Rows, frame: Frame, casts: float = 1) -> Rows:
     """The rows, tightened so that they still hold when the action is rounded that many times."""
     return rows.tightened(casts * rows.change(frame.u_error))
+
+
+def with_room(rows: Rows, frame: Frame) -> Rows:
+    """The rows, tightened so that where they can be met, the filter is sure to find an action on its grid."""
+    return rows.tightened(2.1 * rows.change(frame.u_error) + _SOLVER_ROOM)
+
+
+def state_faces(limits: Constraints, frame: Frame) -> Array:
+    """H for the limits on the state alone and the frame's box, a rounding inside them."""
+    n = limits.n_states
+    kept = ~limits.D.any(axis=1) & (np.count_nonzero(limits.C, axis=1) > 1)
+    normals = np.vstack([limits.C[kept], np.eye(n), -np.eye(n)])
+    room = np.r_[(limits.b - limits.normals @ frame.origin)[kept], frame.x_high, -frame.x_low]
+    return normals / (room - np.abs(normals) @ frame.x_error[:n])[:, None]

@@ -1,0 +1,149 @@
+"""A robust control invariant polytope, by cutting off the vertices from which no action is safe.
+
+The safe pairs (x, u) are convex, so a polytope is invariant once each of its vertices has a safe action. A cut
+is made a `gap` deeper than it must be. That ends the iteration, and bounds the number of faces; in return the
+result is only sure to contain the largest set that can be made to shrink by the gap at every step.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.spatial import ConvexHull, KDTree, QhullError
+
+from safe_init._arrays import Array
+from safe_init.certificate import Certificate
+from safe_init.filtering.frame import Frame
+from safe_init.filtering.programs import Programs
+from safe_init.filtering.rows import Rows
+from safe_init.filtering.safe_steps import action_limits, into_polytope, state_faces, with_limits, with_room
+from safe_init.polytope import Polytope
+
+# The first gap, as a share of how far the plant moves in a step, for each number of states.
+FIRST_GAP = {1: 1e-4, 2: 5e-4, 3: 2e-3, 4: 3e-2, 5: 1e-1}
+_GAP_GROWTH = 3.0
+_LARGEST_GAP = 0.1
+_MOST_FACES = {1: 100, 2: 300, 3: 700, 4: 1200, 5: 800}
+# Work is counted, not timed, so that every machine finds the same set. The unit is about a microsecond.
+_WORK = 5e6
+_WORK_PER_ROUND, _WORK_PER_PROGRAM, _WORK_PER_LEVEL = 1000, 200, 0.003
+_RELAXATION_STEPS = 4
+_GOLDEN = (5**0.5 - 1) / 2
+
+
+class _TooCostly(Exception):
+    """This gap needs more faces or more work than there is room for."""
+
+
+@dataclass
+class _Work:
+    left: float
+
+    def spend(self, amount: float) -> None:
+        self.left -= amount
+        if self.left < 0:
+            raise _TooCostly
+
+
+def control_invariant_polytope(certificate: Certificate, frame: Frame) -> Polytope | None:
+    """The polytope from the finest gap that the work allows, or None."""
+    model, n = certificate.model, certificate.model.n_states
+    if n not in FIRST_GAP:
+        return None
+    closed_loop = np.linalg.solve(frame.T, (model.A + model.B @ certificate.K) @ frame.T)
+    gap = FIRST_GAP[n] * min(np.linalg.norm(closed_loop - np.eye(n), 2), 1)
+    left = _WORK
+    while gap <= _LARGEST_GAP and left > _WORK / 10:
+        work = _Work(0.6 * left)
+        left -= work.left
+        try:
+            return _Cutter(certificate, frame, gap, work).run()
+        except (_TooCostly, QhullError):
+            gap, left = gap * _GAP_GROWTH, left + max(work.left, 0)
+    return None
+
+
+class _Cutter:
+    """Faces and vertices are held where the ellipsoid is the unit ball; actions are absolute."""
+
+    def __init__(self, certificate: Certificate, frame: Frame, gap: float, work: _Work) -> None:
+        self.certificate, self.frame, self.gap, self.work = certificate, frame, gap, work
+        self.n, self.to_ball = len(frame.T), np.linalg.inv(frame.T)
+        self.limits = action_limits(certificate.limits, frame)
+        self.n_cuts = 0
+
+    def run(self) -> Polytope:
+        certificate, frame = self.certificate, self.frame
+        faces = state_faces(certificate.limits, frame) @ frame.T
+        earlier, actions = np.zeros((1, self.n)), certificate.u_eq[None]
+        while True:
+            faces, vertices = _corners(faces)
+            if len(faces) > _MOST_FACES[self.n]:
+                raise _TooCostly
+            self.work.spend(_WORK_PER_ROUND + len(vertices) * (self.n**2 + _WORK_PER_LEVEL * len(faces)))
+            H = faces @ self.to_ball
+            rows = with_room(with_limits(into_polytope(certificate, frame, H), self.limits), frame)
+            x = certificate.x_eq + vertices @ frame.T.T
+            actions = actions[KDTree(earlier).query(vertices)[1]]
+            cuts = self._cuts(rows, vertices, x, actions)
+            if not cuts:
+                return Polytope(H, vertices @ frame.T.T, (actions - certificate.u_eq) * (1 - 1e-9))
+            faces, earlier = np.vstack([faces, *cuts]), vertices
+
+    def _cuts(self, rows: Rows, vertices: Array, x: Array, actions: Array) -> list[Array]:
+        """Faces that remove every vertex without a safe action. The others get one, in `actions`."""
+        levels = self._relax(rows, x, actions)
+        pending = np.flatnonzero(levels > 0)
+        pending = pending[np.argsort(-levels[pending], kind="stable")]
+        programs, every_row = Programs(rows, self.frame), np.ones(len(rows), bool)
+        cuts = []
+        while len(pending):
+            self.work.spend(_WORK_PER_PROGRAM * (3 if programs.is_curved else 1) + len(rows) / 5)
+            i, pending = pending[0], pending[1:]
+            answer = programs.deepest(x[i], actions[i], every_row)
+            if answer is not None:
+                actions[i] = np.clip(answer.action, self.frame.u_low, self.frame.u_high)
+            z = np.concatenate((x[i], actions[i]))
+            levels = rows.levels_at(z.tolist())
+            if levels.max() > 0:
+                normal = rows.worst(z[None])[1][0] if answer is None else answer.normal
+                cuts.append(self._cut(normal[: self.n] @ self.frame.T, vertices[i], levels.max()))
+                pending = pending[vertices[pending] @ cuts[-1] <= 1]
+        return cuts
+
+    def _cut(self, normal: Array, vertex: Array, level: float) -> Array:
+        """The face beyond which the level is within the gap of zero, or nearer if that spares the ellipsoid."""
+        needed = normal @ vertex - level
+        # Uneven depths keep the faces in general position, which Qhull needs.
+        self.n_cuts += 1
+        evenness = 1 - 0.1 * (self.n_cuts * _GOLDEN % 1)
+        spare = needed - np.linalg.norm(normal)
+        offset = needed - evenness * (min(self.gap, spare) if spare > self.gap / 100 else self.gap)
+        if not offset > 0:
+            raise _TooCostly
+        return normal / offset
+
+    def _relax(self, rows: Rows, x: Array, actions: Array) -> Array:
+        """Improve all the actions at once, by steps across the highest row; return the levels reached."""
+        frame = self.frame
+        lowest, pending, trial = np.full(len(x), np.inf), np.arange(len(x)), actions.copy()
+        for _ in range(_RELAXATION_STEPS):
+            level, gradient = rows.worst(np.hstack([x[pending], trial]))
+            better = level < lowest[pending]
+            lowest[pending[better]], actions[pending[better]] = level[better], trial[better]
+            slope = gradient[:, self.n :] * frame.u_unit
+            step = (level + self.gap / 20) / np.maximum((slope**2).sum(axis=1), 1e-20)
+            moved = np.clip(trial - step[:, None] * slope * frame.u_unit, frame.u_low, frame.u_high)
+            going = (level > 0) & (moved != trial).any(axis=1)
+            pending, trial = pending[going], moved[going]
+            if not len(pending):
+                break
+        return lowest
+
+
+def _corners(faces: Array) -> tuple[Array, Array]:
+    """The faces that matter, and the vertices, of {y : faces y ≤ 1}: the vertices and facets of its polar."""
+    if faces.shape[1] == 1:
+        ends = np.array([[faces.min()], [faces.max()]])
+        return ends, 1 / ends
+    polar = ConvexHull(faces)
+    return faces[np.sort(polar.vertices)], -polar.equations[:, :-1] / polar.equations[:, -1:]
