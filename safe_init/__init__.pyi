@@ -1,3 +1,4 @@
+from . import plots as plots
 from .certificate import Certificate as Certificate
 from .constraints import Constraints as Constraints
 from .data.archive import Archive as Archive

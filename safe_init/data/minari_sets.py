@@ -15,7 +15,8 @@ from numpy.typing import ArrayLike
 from safe_init._arrays import Array
 from safe_init.data.archive import Archive
 from safe_init.data.tables.arrays import array_table, leaves
-from safe_init.data.tables.table import MAX_ROWS, Request, Table, check_size, listing
+from safe_init.data.tables.names import listing
+from safe_init.data.tables.table import MAX_ROWS, Request, Table, check_size
 from safe_init.errors import BadData
 
 ID_PREFIX = "minari:"

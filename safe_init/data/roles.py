@@ -6,7 +6,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from safe_init.data.tables.table import Table, folded, split_shift
+from safe_init.data.tables.names import folded, split_shift
+from safe_init.data.tables.table import Table
 from safe_init.errors import BadData
 
 Names = str | Sequence[str]

@@ -8,7 +8,8 @@ from safe_init._arrays import Array, Mask
 from safe_init.data.roles import Roles
 from safe_init.data.tables.cells import read_numbers
 from safe_init.data.tables.clock import holds_numbers
-from safe_init.data.tables.table import Table, split_shift
+from safe_init.data.tables.names import split_shift
+from safe_init.data.tables.table import Table
 from safe_init.errors import BadData
 
 

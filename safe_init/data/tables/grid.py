@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 from safe_init.data.tables.cells import MISSING, NUMBER
-from safe_init.data.tables.table import MAX_ROWS, Request, Table, check_size, folded, listing
+from safe_init.data.tables.names import folded, listing
+from safe_init.data.tables.table import MAX_ROWS, Request, Table, check_size
 from safe_init.errors import BadData
 
 Row = tuple[int, list[str]]  # A row's number in the file, and its cells.

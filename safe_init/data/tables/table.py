@@ -1,8 +1,6 @@
-"""A log's columns before they are read as numbers, and the matching of their names."""
+"""A log's columns before they are read as numbers."""
 
 import difflib
-import re
-import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
@@ -10,13 +8,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from safe_init.data.tables.names import array_of, folded, listing, spellings, split_shift
 from safe_init.errors import BadData
 
 MAX_BYTES = 500_000_000
 MAX_ROWS = 10_000_000
-
-_SHIFTED = re.compile(r"(.+?)\s*\[\s*([-+]\s*\d{1,6})\s*\]")
-_ENTRY = re.compile(r"(.+)\[\d+\]")
 
 
 @dataclass(frozen=True)
@@ -29,14 +25,14 @@ class Request:
 
     def lacking(self, header: Iterable[str]) -> list[str]:
         """The required names that match nothing in `header`."""
-        present = {key for name in header for key in _keys(name)}
+        present = {key for name in header for key in spellings(name)}
         return [name for name in self.required if not present & {folded(name), folded(split_shift(name)[0])}]
 
     def positions(self, header: Sequence[str]) -> list[int]:
         """Where in `header` the columns stand that could be meant."""
         names = self.required + self.optional
         wanted = {folded(name) for name in names} | {folded(split_shift(name)[0]) for name in names}
-        return [i for i, name in enumerate(header) if wanted & _keys(name)]
+        return [i for i, name in enumerate(header) if wanted & spellings(name)]
 
     def not_found(self, source: str, header: Sequence[str]) -> BadData:
         """The error for a header that lacks a required name."""
@@ -65,7 +61,7 @@ class Table:
         return f"{self.source}, {self.unit} {row if self.lines is None else self.lines[row]}"
 
     def has(self, name: str) -> bool:
-        return any(folded(name) in _keys(other) for other in self.names)
+        return any(folded(name) in spellings(other) for other in self.names)
 
     def find(self, name: str) -> list[int]:
         """The column of that name, or else every column of the array of that name. Exact case wins."""
@@ -75,7 +71,7 @@ class Table:
                 twins = listing([self.names[i] for i in found])
                 raise BadData(f"{self.source} has more than one column {name!r}: {twins}. Rename one.")
             found = found or [
-                i for i, other in enumerate(self.names) if spelling(_array(other)) == spelling(name)
+                i for i, other in enumerate(self.names) if spelling(array_of(other)) == spelling(name)
             ]
             if found:
                 return found
@@ -88,35 +84,9 @@ class Table:
         return first
 
 
-def split_shift(name: str) -> tuple[str, int]:
-    """("th", -1) for "th[-1]"."""
-    match = _SHIFTED.fullmatch(name.strip())
-    return (match[1], int("".join(match[2].split()))) if match else (name, 0)
-
-
-def folded(name: str) -> str:
-    """A name without the differences that nobody means: case, spacing and Unicode form."""
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
-
-
-def listing(names: Sequence[str], most: int = 12) -> str:
-    more = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(repr(name[:40]) for name in names[:most]) + more
-
-
 def check_size(source: str, size: int, limit: int, unit: str) -> None:
     if size > limit:
         raise BadData(
             f"{source} has more than {limit:,} {unit}, which is the limit for one log. "
             "Use a part of it, or split it and pass a list of files."
         )
-
-
-def _array(name: str) -> str:
-    """The array that a column such as obs[2] is part of."""
-    match = _ENTRY.fullmatch(name.strip())
-    return match[1] if match else name
-
-
-def _keys(name: str) -> set[str]:
-    return {folded(name), folded(_array(name))}

@@ -7,7 +7,8 @@ import pandas as pd
 
 from safe_init.data.tables.cells import as_text
 from safe_init.data.tables.grid import COMMENT_MARKS, HEADER_SEARCH_ROWS, Row, no_header, read_grid
-from safe_init.data.tables.table import Request, Table, listing
+from safe_init.data.tables.names import listing
+from safe_init.data.tables.table import Request, Table
 from safe_init.errors import BadData
 
 

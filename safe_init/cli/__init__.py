@@ -1,0 +1,43 @@
+"""The `safe-init` command."""
+
+import io
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+
+from safe_init.cli.arguments import BAD_INPUT, INTERRUPTED, NOT_CERTIFIED, build_parser
+from safe_init.errors import NotCertifiable, SafeInitError
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command, and return its exit code."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    args = build_parser().parse_args(argv)
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: _report("warning", message)
+        try:
+            code: int = args.run(args)
+            sys.stdout.flush()
+            return code
+        except NotCertifiable as error:
+            _report("not certified", error)
+            return NOT_CERTIFIED
+        except SafeInitError as error:
+            _report("error", error)
+        except BrokenPipeError:
+            # The reader has left, as `head` does. Python would complain again when it flushes at exit.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        except OSError as error:
+            _report("error", f"{error.filename}: {error.strerror}" if error.filename else error)
+        except KeyboardInterrupt:
+            _report("error", "interrupted")
+            return INTERRUPTED
+    return BAD_INPUT
+
+
+def _report(kind: str, message: object) -> None:
+    line = " ".join(part.strip() for part in str(message).splitlines())
+    print(f"safe-init: {kind}: {line}", file=sys.stderr)

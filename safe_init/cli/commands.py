@@ -1,0 +1,123 @@
+"""What each command does. Each saves before it prints, so that a closed pipe loses nothing."""
+
+from argparse import Namespace
+from pathlib import Path
+
+import numpy as np
+
+import safe_init
+from safe_init._files import write_atomically
+from safe_init.certificate import Certificate
+from safe_init.cli.config import LogTable, load_config
+from safe_init.cli.files import check_output, read_archive
+from safe_init.cli.problem import certify_arguments
+from safe_init.data.archive import Archive
+from safe_init.errors import BadData, NotCertifiable
+from safe_init.evidence import RISK_CONFIDENCE
+
+_PICTURE_FORMATS = (".png", ".pdf", ".svg")
+
+
+def inspect(args: Namespace) -> int:
+    check_output(args.output, [*args.logs, args.config])
+    config = load_config(Path(args.config))
+    archive = read_archive(args.logs, config.log)
+    constraints = certify_arguments(config, archive)["constraints"]
+    if args.output:
+        archive.save(args.output)
+    names = archive.state_names + archive.action_names
+    width = max(len(name) for name in ("column", *names))
+    print(_count(archive))
+    print(f"  {'column':<{width}}  role  {'least':>12}{'mean':>12}{'most':>12}")
+    for i, (name, values) in enumerate(zip(names, np.hstack([archive.x, archive.u]).T, strict=True)):
+        role = "state " if i < archive.n_states else "action"
+        print(f"  {name:<{width}}  {role}{values.min():>12.5g}{values.mean():>12.5g}{values.max():>12.5g}")
+    print(f"{constraints.contains(archive.x, archive.u).sum():,} of them start within the limits:")
+    for row in np.argsort(np.argmax(constraints.normals != 0, axis=1), kind="stable"):
+        print(f"  {constraints.describe(row, names)}")
+    return 0
+
+
+def certify(args: Namespace) -> int:
+    check_output(args.output, [*args.logs, args.config])
+    config = load_config(Path(args.config))
+    archive = read_archive(args.logs, config.log)
+    arguments = certify_arguments(config, archive)
+    print(_count(archive))
+    certificate = safe_init.certify(archive, **arguments)
+    if args.output:
+        certificate.save(args.output)
+    print(certificate)
+    print(f"Saved {args.output}." if args.output else "Not saved: add -o certificate.json to keep it.")
+    return 0
+
+
+def verify(args: Namespace) -> int:
+    certificate = Certificate.load(args.certificate)
+    archive = _logs_for(certificate, args)
+    print(f"{args.certificate} holds: every plant that fits its model keeps the constraints.")
+    if archive is not None:
+        print(_count(archive))
+        _compare(certificate, archive)
+    return 0
+
+
+def show(args: Namespace) -> int:
+    from safe_init.plots import plot_certificate
+
+    certificate = Certificate.load(args.certificate)
+    output = args.output or str(Path(args.certificate).with_suffix(".png"))
+    check_output(output, [args.certificate, *args.logs, args.config])
+    suffix = Path(output).suffix.lower()
+    if suffix not in _PICTURE_FORMATS:
+        raise BadData(f"The picture {output} must end in one of {', '.join(_PICTURE_FORMATS)}.")
+    archive = _logs_for(certificate, args)
+    figure = plot_certificate(certificate, archive)
+    with write_atomically(output) as file:
+        figure.savefig(file, format=suffix[1:], dpi=110)
+    if archive is not None:
+        print(_count(archive))
+    print(certificate)
+    print(f"Saved {output}.")
+    return 0
+
+
+def _count(archive: Archive) -> str:
+    if not len(archive):
+        raise BadData("The log holds no transitions.")
+    step = "" if archive.dt is None else f", {archive.dt:g} s each"
+    return f"Read {len(archive):,} transitions{step}; skipped {archive.skipped:,} rows."
+
+
+def _logs_for(certificate: Certificate, args: Namespace) -> Archive | None:
+    """The logs, if there are any, with the columns that the certificate is about."""
+    config = load_config(Path(args.config)) if args.config else None
+    if not args.logs:
+        return None
+    named = LogTable(state=list(certificate.state_names), action=list(certificate.action_names))
+    archive = read_archive(args.logs, config.log if config else None, named)
+    x, u = np.empty((0, certificate.model.n_states)), np.empty((0, certificate.model.n_inputs))
+    expected = Archive(x, u, x, state_names=named.state, action_names=named.action, dt=certificate.dt)
+    try:
+        return archive + expected
+    except BadData as error:
+        raise BadData(f"The log is not of the kind that {args.certificate} was made from. {error}") from error
+
+
+def _compare(certificate: Certificate, archive: Archive) -> None:
+    from scipy.stats import binom
+
+    if certificate.model.continuous:
+        raise BadData("The certificate is for continuous time, so logged steps cannot be compared with it.")
+    steps = archive[certificate.limits.contains(archive.x, archive.u)]
+    if not len(steps):
+        raise BadData("No step of the log starts within the certificate's limits, so it shows nothing.")
+    misfits = int((~certificate.explains(steps.x, steps.u, steps.x_next)).sum())
+    found = f"{misfits:,} of the {len(steps):,} steps within the limits do not fit the model"
+    risk = certificate.risk or 0.0
+    if misfits > binom.ppf(RISK_CONFIDENCE, len(steps), risk):
+        raise NotCertifiable(
+            f"{found}, which is more than a risk of {risk:.3g} a step explains. The plant or its use has "
+            "changed: certify again, with this log."
+        )
+    print(f"{found} ({misfits / len(steps):.3g}), which agrees with a risk of {risk:.3g} a step.")

@@ -1,0 +1,179 @@
+"""The config file: its tables, their keys, and errors that say how to mend them."""
+
+import difflib
+import math
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from safe_init.errors import BadData
+
+MAX_BYTES = 10_000_000
+
+Names = Annotated[list[str] | str, Field(description='a list of column names, such as ["angle", "speed"]')]
+Marker = Annotated[str | Literal[False] | None, Field(description="a column's name in quotes, or false")]
+Number = Annotated[float | None, Field(description="a number")]
+Matrix = Annotated[
+    list[list[float]] | list[float] | float | None,
+    Field(description="a matrix, written as a list of rows such as [[1, 0.1], [0, 1]]"),
+]
+Matrices = Annotated[
+    list[list[list[float]]] | Matrix, Field(description="a matrix, or a list with one for each channel")
+]
+Vector = dict[str, float] | list[float] | float | None
+_VECTOR = "a number, a list of numbers, or values by name such as { angle = 0.1 }"
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, frozen=True)
+
+
+class LogTable(_Table):
+    """The arguments of `read_log`."""
+
+    state: Names
+    action: Names
+    episode: Marker = None
+    time: Marker = None
+    next_state: Names | None = Field(None, description="a list of column names")
+    dt: Number = None
+    decimal: Literal[".", ","] | None = Field(None, description='"." or ","')
+    sheet: str | None = Field(None, description="a sheet's name in quotes")
+
+
+class Range(_Table):
+    min: float = Field(-math.inf, description="a number")
+    max: float = Field(math.inf, description="a number")
+
+
+class MixedLimit(Range):
+    weights: dict[str, float] = Field(description="numbers by name, such as { angle = 1, volts = 0.1 }")
+
+
+class PriorTable(_Table):
+    """The arguments of `Prior`."""
+
+    A: Matrix = None
+    B: Matrix = None
+    G: Matrix = None
+    Cq: Matrices = None
+    Dq: Matrices = None
+
+
+class CertifyTable(_Table):
+    """The options of `certify`. Those that are left out keep its defaults."""
+
+    x_eq: Vector | Literal["auto"] = Field(None, description=f'"auto", {_VECTOR}')
+    u_eq: Vector = Field(None, description=_VECTOR)
+    alpha: Number = None
+    risk: Number = None
+    sensor_error: Vector = Field(None, description=_VECTOR)
+    method: Literal["auto", "paper"] | None = Field(None, description='"auto" or "paper"')
+    beta: Number = None
+    seed: int | None = Field(None, ge=0, description="a whole number, 0 or more")
+
+
+@dataclass(frozen=True)
+class Config:
+    path: Path
+    log: LogTable | None
+    limits: dict[str, Range]
+    mixed_limits: list[MixedLimit]
+    prior: PriorTable
+    certify: CertifyTable
+
+
+_TABLES: dict[str, type[_Table]] = {"log": LogTable, "prior": PriorTable, "certify": CertifyTable}
+_TABLE_NAMES = [*_TABLES, "limits", "mixed_limits"]
+T = TypeVar("T", bound=_Table)
+
+
+def load_config(path: Path) -> Config:
+    if path.stat().st_size > MAX_BYTES:
+        raise BadData(f"{path} has more than {MAX_BYTES:,} bytes, which is the limit for a config file.")
+    try:
+        return _config(path, tomllib.loads(path.read_text(encoding="utf-8-sig")))
+    except UnicodeDecodeError as error:
+        raise BadData(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+    except tomllib.TOMLDecodeError as error:
+        raise BadData(
+            f'{path} is not valid TOML: {error}. Text needs straight quotes, as do keys such as "th[-1]".'
+        ) from error
+    except BadData as error:
+        raise BadData(f"{path}: {error}") from error
+
+
+def suggestion(word: str, known: list[str]) -> str:
+    """The end of a message about a `word` that is not among the `known` ones."""
+    by_lower = {name.lower(): name for name in known}
+    close = difflib.get_close_matches(word.lower(), by_lower, n=1)
+    return f"Did you mean {by_lower[close[0]]!r}?" if close else f"Choose from {', '.join(known)}."
+
+
+def _config(path: Path, document: dict[str, Any]) -> Config:
+    for key in document:
+        if key not in _TABLE_NAMES:
+            raise BadData(f"{key!r} is not one of the file's tables. {_advice(key, _TABLE_NAMES)}")
+    limits, mixed = document.get("limits", {}), document.get("mixed_limits", [])
+    if not isinstance(limits, dict):
+        raise BadData("[limits] must be one table, with lines such as angle = [-0.5, 0.5].")
+    if not isinstance(mixed, list):
+        raise BadData("each mixed limit starts with [[mixed_limits]], in double brackets.")
+    return Config(
+        path,
+        _table(LogTable, "[log]", document["log"]) if "log" in document else None,
+        {name: _range(Range, f"[limits] {name}", _ends(name, given)) for name, given in limits.items()},
+        [_range(MixedLimit, f"[[mixed_limits]] number {i}", row) for i, row in enumerate(mixed, start=1)],
+        _table(PriorTable, "[prior]", document.get("prior", {})),
+        _table(CertifyTable, "[certify]", document.get("certify", {})),
+    )
+
+
+def _ends(name: str, given: Any) -> Any:
+    if isinstance(given, list) and len(given) == 2:
+        return {"min": given[0], "max": given[1]}
+    if isinstance(given, dict):
+        for key in given.keys() - Range.model_fields:
+            if isinstance(given[key], list | dict):
+                raise BadData(f'in [limits], a name with a dot needs quotes: "{name}.{key}".')
+        return given
+    advice = _advice(name, []) if any(name in table.model_fields for table in _TABLES.values()) else ""
+    raise BadData(
+        f"[limits] {name} must be [low, high], {{ min = 0 }} or {{ max = 1 }}, but is {given!r}. {advice}"
+    )
+
+
+R = TypeVar("R", bound=Range)
+
+
+def _range(kind: type[R], place: str, given: Any) -> R:
+    ends = _table(kind, place, given)
+    if not ends.model_fields_set & {"min", "max"}:
+        raise BadData(f"{place} needs a min, a max or both.")
+    if not ends.min < ends.max:
+        raise BadData(f"{place} must have its min below its max, but has {ends.min:g} and {ends.max:g}.")
+    return ends
+
+
+def _table(kind: type[T], place: str, given: Any) -> T:
+    if not isinstance(given, dict):
+        raise BadData(f"{place} must be one table, but is {given!r}.")
+    for key in given:
+        if key not in kind.model_fields:
+            raise BadData(f"{place} has no key {key!r}. {_advice(key, list(kind.model_fields))}")
+    try:
+        return kind.model_validate(given)
+    except ValidationError as error:
+        key = str(error.errors()[0]["loc"][0])
+        wanted = kind.model_fields[key].description
+        if key not in given:
+            raise BadData(f"{place} lacks {key}, {wanted}.") from error
+        raise BadData(f"{place} {key} must be {wanted}, but is {given[key]!r}.") from error
+
+
+def _advice(key: str, known: list[str]) -> str:
+    homes = [name for name, table in _TABLES.items() if key in table.model_fields]
+    return f"It belongs under [{homes[0]}]." if homes else suggestion(key, known)

@@ -1,0 +1,75 @@
+"""From a config's values by name to the arguments of `certify`, in the order of the archive's columns."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from safe_init.cli.config import Config, Range, suggestion
+from safe_init.constraints import Constraints
+from safe_init.data.archive import Archive
+from safe_init.data.tables.names import array_of, folded, split_shift
+from safe_init.errors import BadData
+from safe_init.prior import Prior
+
+T = TypeVar("T")
+
+
+def certify_arguments(config: Config, archive: Archive) -> dict[str, Any]:
+    try:
+        return {"constraints": _constraints(config, archive)} | _options(config, archive)
+    except BadData as error:
+        raise BadData(f"{config.path}: {error}") from error
+
+
+def _constraints(config: Config, archive: Archive) -> Constraints:
+    names = archive.state_names + archive.action_names
+    normals = list(np.eye(len(names)))
+    ranges = _by_name("[limits]", config.limits, names, Range())
+    for limit in config.mixed_limits:
+        weights = np.zeros(len(names))
+        for name, weight in limit.weights.items():
+            weights[names.index(_spelled("[[mixed_limits]]", name, names))] += weight
+        if not weights.any():
+            raise BadData("the weights of a mixed limit are all zero.")
+        normals.append(weights)
+        ranges.append(limit)
+    C, D = np.hsplit(np.vstack([normals, np.negative(normals)]), [archive.n_states])
+    constraints = Constraints(C, D, [ends.max for ends in ranges] + [-ends.min for ends in ranges])
+    if not len(constraints.b):
+        raise BadData(
+            f'there are no limits to keep. Add [limits], with lines such as "{names[0]}" = [-1, 1].'
+        )
+    return constraints
+
+
+def _options(config: Config, archive: Archive) -> dict[str, Any]:
+    options = config.certify.model_dump(exclude_unset=True)
+    for key, value in options.items():
+        if isinstance(value, dict):
+            names = archive.action_names if key == "u_eq" else archive.state_names
+            options[key] = _by_name(f"[certify] {key}", value, names, 0.0)
+    if config.prior.model_fields_set:
+        options["prior"] = Prior(**config.prior.model_dump())
+    return options
+
+
+def _by_name(place: str, values: Mapping[str, T], names: Sequence[str], default: T) -> list[T]:
+    """One value for each name: its own, or that of the column it lags, or that of its array."""
+    kin = [(name, stem := split_shift(name)[0], array_of(stem)) for name in names]
+    known = list(dict.fromkeys(name for family in kin for name in family))
+    given: dict[str, T] = {}
+    for key, value in values.items():
+        if (name := _spelled(place, key, known)) in given:
+            raise BadData(f"{place} names {name!r} twice.")
+        given[name] = value
+    return [next((given[name] for name in family if name in given), default) for family in kin]
+
+
+def _spelled(place: str, key: str, known: Sequence[str]) -> str:
+    alike = [key] if key in known else [name for name in known if folded(name) == folded(key)]
+    if len(alike) != 1:
+        raise BadData(
+            f"{place} names {key!r}, which is not among its columns. {suggestion(key, list(known))}"
+        )
+    return alike[0]

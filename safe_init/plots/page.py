@@ -1,0 +1,74 @@
+"""A whole certificate on one page."""
+
+import math
+import textwrap
+from collections.abc import Callable
+from functools import partial
+from itertools import combinations
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from safe_init.certificate import Certificate
+from safe_init.data.archive import Archive
+from safe_init.plots import style
+from safe_init.plots.bounds import plot_channel, plot_disturbance, plot_slope_density
+from safe_init.plots.sets import ellipsoid_root, plot_safe_set
+
+_MOST_OF_A_KIND = 8
+_PANEL_WIDTH, _PANEL_HEIGHT, _LINE_HEIGHT = 4.0, 3.7, 0.155  # Inches.
+_LETTERS_PER_INCH = 13.5
+
+
+def plot_certificate(certificate: Certificate, archive: Archive | None = None) -> Figure:
+    """The safe set, each channel's bound and slopes, and the summary. Save the figure with `.savefig`."""
+    kinds = _panels(certificate, archive)
+    panels = [panel for kind in kinds for panel in kind[:_MOST_OF_A_KIND]]
+    columns = 3 if len(panels) in (1, 2, 3, 5, 6, 9) else 4
+    rows = math.ceil(len(panels) / columns)
+    lines = str(certificate).splitlines()
+    if left_out := sum(map(len, kinds)) - len(panels):
+        lines.append(f"{left_out} more panels do not fit on this page; safe_init.plots draws any of them.")
+    lines = _wrapped(lines, int(_LETTERS_PER_INCH * _PANEL_WIDTH * columns))
+
+    heights = [rows * _PANEL_HEIGHT, (len(lines) + 2) * _LINE_HEIGHT]
+    figure = Figure(figsize=(columns * _PANEL_WIDTH, sum(heights)), layout="constrained")
+    pictures, words = figure.subfigures(2, height_ratios=heights)
+    for number, draw in enumerate(panels, start=1):
+        draw(ax=pictures.add_subplot(rows, min(columns, len(panels)), number))
+    words.text(0.015, 0.5, "\n".join(lines), family="monospace", fontsize=8.5, va="center", **style.PLAIN)
+    return figure
+
+
+def _panels(certificate: Certificate, archive: Archive | None) -> list[list[Callable[..., Axes]]]:
+    model, evidence = certificate.model, certificate.evidence
+    learned = range(len(evidence.channels) if evidence else 0)
+    return [
+        [partial(plot_safe_set, certificate, archive, states=pair) for pair in _pairs(model.n_states)],
+        [partial(plot_channel, certificate, archive, channel=i) for i in range(model.n_channels)],
+        [partial(plot_slope_density, certificate, channel=i) for i in learned],
+        [partial(plot_disturbance, certificate, archive, state=j) for j in _noisiest(certificate, archive)],
+    ]
+
+
+def _pairs(n_states: int) -> list[tuple[int, int]]:
+    """Every pair of a few states; of many, enough pairs to show each."""
+    if n_states <= 3:
+        return list(combinations(range(n_states), 2)) or [(0, 0)]
+    return [(i, i + 1) if i + 1 < n_states else (i - 1, i) for i in range(0, n_states, 2)]
+
+
+def _noisiest(certificate: Certificate, archive: Archive | None) -> list[int]:
+    """The disturbed states that no channel's panel shows, the worst for the ellipsoid's size first."""
+    if archive is None or certificate.model.continuous:
+        return []
+    model = certificate.model
+    share = model.disturbance / np.linalg.norm(ellipsoid_root(certificate), axis=1)
+    unseen = [int(j) for j in np.argsort(-share) if not model.G[j].any()]
+    return [j for j in unseen if share[j] > 1e-4][:3] or unseen[: 0 if model.n_channels else 1]
+
+
+def _wrapped(lines: list[str], width: int) -> list[str]:
+    tidy = (style.printable(line, 4 * width) for line in lines)
+    return [part for line in tidy for part in textwrap.wrap(line, width, subsequent_indent=" " * 15)]

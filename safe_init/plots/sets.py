@@ -1,0 +1,114 @@
+"""The safe set and the ellipsoid, within the limits and over the data."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from safe_init._arrays import Array
+from safe_init.certificate import Certificate
+from safe_init.data.archive import Archive
+from safe_init.errors import BadData
+from safe_init.plots import style
+from safe_init.plots.shadows import outer_shadow, ellipsoid_shadow, polytope_shadow, reach_along
+
+_THIN = 0.95  # The correlation from which an ellipsoid looks like a line.
+_FAR = 8  # A limit this many times beyond the safe set is left outside the picture.
+
+
+def plot_safe_set(
+    certificate: Certificate,
+    archive: Archive | None = None,
+    *,
+    states: Sequence[int | str] = (0, 1),
+    ax: Axes | None = None,
+) -> Axes:
+    """The sets as seen along all states but two, given by index or name.
+
+    These are shadows: a point inside one is safe for some values of the other states, not for all. If the
+    two states move nearly as one, as a signal and its lagged copy do, the vertical axis is their difference.
+    A plant with one state is drawn against its first action.
+    """
+    style.check_sizes(certificate, archive)
+    if certificate.model.n_states == 1:
+        return _plot_one_state(certificate, archive, style.axes_or_new(ax))
+    picked = [style.position("state", state, certificate.state_names) for state in states]
+    if len(picked) != 2 or picked[0] == picked[1]:
+        raise BadData(f"states must be two different states, but is {states!r}.")
+    ax, root = style.axes_or_new(ax), ellipsoid_root(certificate)
+    view, labels = _view(certificate, root, *picked)
+    centre = view @ certificate.x_eq
+    safe = outer_shadow(lambda dx: certificate.contains(certificate.x_eq + dx), root, view)
+    ellipse = ellipsoid_shadow(root, view)
+    ax.fill(*(centre + safe).T, fc=style.SAFE_TINT, ec=style.SAFE, label="safe set", zorder=1)
+    ax.fill(*(centre + ellipse).T, fc=style.SAFE_TINT, zorder=1)
+    ax.fill(*(centre + ellipse).T, fill=False, ec=style.ELLIPSOID, lw=1.8, label="ellipsoid", zorder=4)
+    safe = np.vstack([safe, ellipse])
+    _draw_surroundings(ax, certificate, archive, np.pad(view, ((0, 0), (0, len(certificate.u_eq)))), safe)
+    title = "Safe set" if len(root) == 2 else "Safe set, seen along the other states"
+    return style.finish(ax, title, *labels)
+
+
+def ellipsoid_root(certificate: Certificate) -> Array:
+    """R such that the ellipsoid is x_eq + R s for ‖s‖ ≤ 1, accurate whatever the states' units."""
+    unit = np.diag(certificate.P) ** -0.5
+    return unit[:, None] * np.linalg.inv(np.linalg.cholesky(certificate.P * np.outer(unit, unit))).T
+
+
+def _view(certificate: Certificate, root: Array, i: int, j: int) -> tuple[Array, tuple[str, str]]:
+    view, names = np.eye(len(root))[[i, j]], certificate.state_names
+    (first, shared), (_, second) = root[[i, j]] @ root[[i, j]].T
+    if abs(shared) < _THIN * np.sqrt(first * second):
+        return view, (names[i], names[j])
+    slope = shared / first
+    slope = np.sign(slope) if abs(abs(slope) - 1) < 0.1 else float(f"{slope:.3g}")
+    view[1, i] = -slope
+    factor = "" if abs(slope) == 1 else f"{abs(slope):g} "
+    return view, (names[i], f"{names[j]} {'−' if slope > 0 else '+'} {factor}{names[i]}")
+
+
+def _plot_one_state(certificate: Certificate, archive: Archive | None, ax: Axes) -> Axes:
+    ends = np.array([[-1.0], [1.0]]) * ellipsoid_root(certificate)
+    safe = ends[:, 0] * reach_along(lambda dx: certificate.contains(certificate.x_eq + dx), ends)
+    ax.axvspan(*(certificate.x_eq + safe), fc=style.SAFE_TINT, ec=style.SAFE, label="safe set")
+    x = certificate.x_eq + ends
+    ax.plot(x, certificate.policy(x)[:, 0], "|-", c=style.ELLIPSOID, lw=1.8, label="policy on the ellipsoid")
+    actions = _units(certificate)[1] * np.array([-1, 1])
+    _draw_surroundings(ax, certificate, archive, np.eye(2, 1 + len(certificate.u_eq)), np.c_[safe, actions])
+    return style.finish(ax, "Safe set", certificate.state_names[0], certificate.action_names[0])
+
+
+def _draw_surroundings(
+    ax: Axes, certificate: Certificate, archive: Archive | None, view: Array, safe: Array
+) -> None:
+    """The limits, the region and the data, by a `view` of (x, u). `safe` is what the window must hold."""
+    rest = np.r_[certificate.x_eq, certificate.u_eq]
+    centre = view @ rest
+    far = _FAR * np.abs(safe).max(axis=0)
+    sets = [(certificate.constraints, "limits", "black", "-")]
+    if certificate.model.region is not None or certificate.sensor_error.any():
+        sets.append((certificate.limits, "certified region", style.REGION, "--"))
+    low, high = safe.min(axis=0), safe.max(axis=0)
+    for limits, label, colour, dashes in sets:
+        slack = limits.b - limits.normals @ rest
+        outline = polytope_shadow(limits.normals, slack, view, -far, far, _units(certificate))
+        ax.fill(*(centre + outline).T, fill=False, ec=colour, ls=dashes, label=label, zorder=3.5)
+        least, most = outline.min(axis=0), outline.max(axis=0)
+        low = np.where(least > -0.9 * far, np.minimum(low, least), low)
+        high = np.where(most < 0.9 * far, np.maximum(high, most), high)
+    if archive is not None:
+        points = np.hstack([archive.x, archive.u]) @ view.T
+        used = certificate.limits.contains(archive.x, archive.u)
+        style.scatter(ax, *points[~used].T, label="data left out", colour="#BBBBBB")
+        style.scatter(ax, *points[used].T, label="data")
+    ax.plot(*centre, "k+", zorder=5)
+    margin = 0.06 * (high - low)
+    ax.set_xlim(centre[0] + low[0] - margin[0], centre[0] + high[0] + margin[0])
+    ax.set_ylim(centre[1] + low[1] - margin[1], centre[1] + high[1] + margin[1])
+
+
+def _units(certificate: Certificate) -> Array:
+    """How far each state and action goes on the ellipsoid; 1 for an action that the policy does not use."""
+    root = ellipsoid_root(certificate)
+    reach = np.linalg.norm(np.vstack([root, certificate.K @ root]), axis=1)
+    return np.where(reach > 0, reach, 1.0)

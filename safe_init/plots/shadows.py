@@ -1,0 +1,86 @@
+"""The outlines that convex sets cast on a plane. A `view` is the 2-row matrix that projects onto it."""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy.optimize import linprog
+from scipy.spatial import ConvexHull
+
+from safe_init._arrays import Array, Mask
+
+_DIRECTIONS = 48
+_ROUNDS = 40
+_TRIALS = 4
+
+
+def ellipsoid_shadow(root: Array, view: Array) -> Array:
+    """Of {root s : ‖s‖ ≤ 1}."""
+    left, lengths, _ = np.linalg.svd(view @ root)
+    return _circle(200) @ (left * lengths).T
+
+
+def polytope_shadow(H: Array, h: Array, view: Array, low: Array, high: Array, unit: Array) -> Array:
+    """Of {z : H z ≤ h}, which holds 0, cut to the window (`low`, `high`). `unit` is the size of each z."""
+    plane = view * unit / (high - low)[:, None]
+    H, h = np.vstack([H, view, -view]) * unit, np.r_[h, high, -low]
+    length = np.linalg.norm(H, axis=1)
+
+    def farthest(direction: Array) -> Array:
+        result = linprog(-direction @ plane, H / length[:, None], h / length, bounds=(None, None))
+        return plane @ result.x if result.success else np.zeros(2)
+
+    def between(start: Array, end: Array) -> list[Array]:
+        """The corners from `start` up to `end`, anticlockwise."""
+        outward, gap = np.array([end[1] - start[1], start[0] - end[0]]), np.linalg.norm(end - start)
+        if gap > 1e-3:
+            corner = farthest(outward / gap)
+            if (corner - start) @ outward / gap > 1e-3:
+                return between(start, corner) + between(corner, end)
+        return [start]
+
+    corners = [farthest(direction) for direction in _circle(4)]
+    outline = [point for i in range(4) for point in between(corners[i - 1], corners[i])]
+    return np.array(outline) * (high - low)
+
+
+def outer_shadow(contains: Callable[[Array], Mask], root: Array, view: Array) -> Array:
+    """Of the convex part of a set that `contains` tests, whose other part is {root s : ‖s‖ ≤ 1}.
+
+    The outline joins points that are in the set, so it errs inwards. For each direction of the plane, the
+    farthest point so far is moved at random and along the differences between its neighbours.
+    """
+    rng = np.random.default_rng(0)
+    plane = np.linalg.svd(view @ root, full_matrices=False)[2]
+    aims = _circle(_DIRECTIONS) @ plane
+    found = _edge(contains, root, _circle(8 * _DIRECTIONS) @ plane)
+    for step in np.geomspace(0.5, 0.02, _ROUNDS if len(root) > 2 else 0):
+        best = found[(found @ aims.T).argmax(axis=0)]
+        start = np.repeat(best, _TRIALS, axis=0)
+        one, other = best[rng.integers(len(best), size=(2, len(start)))]
+        noise = rng.normal(size=start.shape) * np.linalg.norm(start, axis=1, keepdims=True) / len(root) ** 0.5
+        moves = (one - other) * rng.random((len(start), 1)) + noise * rng.random((len(start), 1))
+        found = np.vstack([found, _edge(contains, root, start + step * moves)])
+    # Points on the ellipsoid stay out of the hull, since the union need not be convex.
+    beyond = found[np.linalg.norm(found, axis=1) > 1 + 1e-9]
+    found = np.vstack([beyond, 1e-3 * aims])
+    return found[ConvexHull(found @ plane.T).vertices] @ (view @ root).T
+
+
+def _edge(contains: Callable[[Array], Mask], root: Array, rays: Array) -> Array:
+    rays = rays / np.linalg.norm(rays, axis=1, keepdims=True)
+    return rays * reach_along(contains, rays @ root.T)[:, None]
+
+
+def reach_along(contains: Callable[[Array], Mask], rays: Array) -> Array:
+    """How many times its own length each ray stays in the set: at least 1, and at most 1,000."""
+    inside, outside = np.ones(len(rays)), np.full(len(rays), 1e3)
+    for _ in range(13):
+        middle = np.sqrt(inside * outside)
+        within = contains(rays * middle[:, None])
+        inside, outside = np.where(within, middle, inside), np.where(within, outside, middle)
+    return inside
+
+
+def _circle(points: int) -> Array:
+    angles = np.linspace(0, 2 * np.pi, points, endpoint=False)
+    return np.c_[np.cos(angles), np.sin(angles)]

@@ -1,0 +1,67 @@
+"""What the pictures share."""
+
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from safe_init._arrays import Array
+from safe_init.certificate import Certificate
+from safe_init.data.archive import Archive
+from safe_init.errors import BadData
+
+# Okabe and Ito's colours, which stay apart for colour-blind readers.
+SAFE, ELLIPSOID, MISFIT, REGION, DATA = "#009E73", "#0072B2", "#D55E00", "#E69F00", "#555555"
+SAFE_TINT = "#BFE7DC"
+
+# A column's name may hold $ or \, which must not be typeset.
+PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
+
+_MOST_POINTS = 4000
+
+
+def axes_or_new(ax: Axes | None) -> Axes:
+    if ax is not None:
+        return ax
+    from matplotlib import pyplot
+
+    return pyplot.subplots(layout="constrained")[1]
+
+
+def finish(ax: Axes, title: str, x_label: str, y_label: str) -> Axes:
+    ax.set_title(printable(title, 48), fontsize="medium", loc="left", **PLAIN)
+    ax.set_xlabel(printable(x_label, 48), **PLAIN)
+    ax.set_ylabel(printable(y_label, 36), **PLAIN)
+    ax.locator_params(axis="x", nbins=5)
+    ax.legend(fontsize="x-small", loc="upper center", bbox_to_anchor=(0.5, -0.2), ncols=3, frameon=False)
+    return ax
+
+
+def printable(text: str, most: int) -> str:
+    text = "".join(letter if letter.isprintable() else " " for letter in text)
+    return text if len(text) <= most else text[: most - 1] + "…"
+
+
+def scatter(ax: Axes, x: Array, y: Array, label: str, colour: str = DATA, alpha: float = 0.4) -> None:
+    """An even sample of the points, which always has the highest and the lowest."""
+    if len(x):
+        shown = np.unique(np.r_[np.linspace(0, len(x) - 1, _MOST_POINTS).astype(int), y.argmin(), y.argmax()])
+        ax.scatter(
+            x[shown], y[shown], s=4, c=colour, alpha=alpha, lw=0, label=label, rasterized=True, zorder=2
+        )
+
+
+def position(kind: str, which: int | str, names: Sequence[str]) -> int:
+    """The index of a state or a channel, given by index or by name."""
+    if isinstance(which, Integral) and 0 <= int(which) < len(names):
+        return int(which)
+    if which in names:
+        return list(names).index(str(which))
+    raise BadData(f"The certificate has no {kind} {which!r}; it has {', '.join(names) or 'none'}.")
+
+
+def check_sizes(certificate: Certificate, archive: Archive | None) -> None:
+    if archive is not None:
+        certificate.constraints.require_sizes(archive.n_states, archive.n_inputs, "the archive")
