@@ -87,13 +87,17 @@ class Constraints:
                 f"but {owner} has {n_states} states and {n_inputs} inputs: their shapes must agree."
             )
 
-    def require_inside(self, x_eq: Array, u_eq: Array, names: Sequence[str]) -> None:
-        """Raise unless the operating point has room on every side."""
-        slack = self.slack(x_eq, u_eq)
-        if (slack <= 0).any():
+    def require_inside(self, x_eq: Array, u_eq: Array | None, names: Sequence[str]) -> None:
+        """Raise unless the operating point has room on every side; without `u_eq`, in the state alone."""
+        broken = self.slack(x_eq, np.zeros(self.n_inputs) if u_eq is None else u_eq) <= 0
+        if u_eq is None:
+            broken &= ~self.D.any(axis=1)
+        if broken.any():
+            action = "" if u_eq is None else f", u_eq = {show(u_eq)}"
             raise BadData(
-                f"The operating point x_eq = {show(x_eq)}, u_eq = {show(u_eq)} is on or outside the limit "
-                f"{self.describe(int((slack <= 0).argmax()), names)}. Give one strictly inside the limits."
+                f"The operating point x_eq = {show(x_eq)}{action} is on or outside the limit "
+                f"{self.describe(int(broken.argmax()), names)}. It must lie strictly inside the constraints, "
+                "by more than any sensor error."
             )
 
     def describe(self, row: int, names: Sequence[str]) -> str:

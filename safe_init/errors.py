@@ -19,3 +19,7 @@ class SolverFailed(NotCertifiable):
 
 class UnsafeState(SafeInitError, RuntimeError):
     """The plant is outside the safe set, or has broken the model."""
+
+
+class NotEnoughData(NotCertifiable, BadData):
+    """The archive is too short, or leaves out places that a certificate would have to cover."""

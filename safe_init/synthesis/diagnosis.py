@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from safe_init._arrays import Array, show
+from safe_init._arrays import show
 from safe_init.errors import NotCertifiable, SolverFailed
 from safe_init.synthesis.ellipsoids import SLOW_SPEEDS, Ellipsoids, Obstacle
 
@@ -14,10 +14,10 @@ _NO_AUTHORITY = 1e-4
 
 
 class Diagnosis(NamedTuple):
-    """The refusal, and the largest w̄ that could be borne if noise is the cause."""
+    """The refusal, and whether noise is its cause."""
 
     error: NotCertifiable
-    bearable: Array | None = None
+    is_noise: bool = False
 
 
 def diagnose(ellipsoids: Ellipsoids, alpha: float | None, state_names: Sequence[str]) -> Diagnosis:
@@ -29,7 +29,7 @@ def diagnose(ellipsoids: Ellipsoids, alpha: float | None, state_names: Sequence[
         return Diagnosis(_infeasible(_wrong_rate(ellipsoids, alpha, largest.alpha)))
     if mode := _uncontrollable_mode(ellipsoids, state_names):
         return Diagnosis(_infeasible(mode))
-    if not _stabilisable(ellipsoids):
+    if not is_stabilisable(ellipsoids):
         return Diagnosis(_infeasible(_too_steep(ellipsoids)))
     floor = ellipsoids.quietest()[1]
     if not 0.99 < floor < np.inf:
@@ -84,14 +84,15 @@ def _uncontrollable_mode(ellipsoids: Ellipsoids, state_names: Sequence[str]) -> 
     return None
 
 
-def _stabilisable(ellipsoids: Ellipsoids) -> bool:
+def is_stabilisable(ellipsoids: Ellipsoids) -> bool:
+    """Whether some gain would do, were there no disturbance."""
     return (ellipsoids.programme.stability(ellipsoids.alpha(SLOW_SPEEDS[1])) or 0.0) > 1e-9
 
 
 def _too_steep(ellipsoids: Ellipsoids) -> str:
     L = ellipsoids.model.lipschitz
     linear = ellipsoids.scaled(lipschitz=0.0)
-    if not _stabilisable(linear):
+    if not is_stabilisable(linear):
         return "the linear part (A, B) cannot be stabilised by any gain of a usable size."
     quiet = linear.largest() is None
     noise = 0.0 if quiet else 1.0
@@ -116,7 +117,7 @@ def _too_noisy(ellipsoids: Ellipsoids, factor: float) -> Diagnosis:
     )
     if model.lipschitz.any():
         reason += f", beside a Lipschitz bound of L = {show(model.lipschitz)}"
-    return Diagnosis(_infeasible(reason + "."), factor * model.disturbance)
+    return Diagnosis(_infeasible(reason + "."), is_noise=True)
 
 
 def _bisect(works: Callable[[float], bool], good: float, bad: float, *, steps: int) -> float:

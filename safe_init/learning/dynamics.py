@@ -1,0 +1,95 @@
+"""A smooth estimate of the plant's step. It separates noise from slope; the certificate uses only bounds."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from safe_init._arrays import Array, Mask
+from safe_init.learning.frame import Frame
+from safe_init.learning.structure import Structure, depends_on, independent_rows
+from safe_init.learning.surrogate import Surrogate, fit_surrogate
+
+
+@dataclass(frozen=True, eq=False)
+class Channel:
+    """One coordinate of the residual, as a function of `view @ z`."""
+
+    surrogate: Surrogate
+    view: Array
+
+    @property
+    def is_linear(self) -> bool:
+        return not len(self.surrogate.directions)
+
+    def predict(self, z: Array) -> Array:
+        return self.surrogate.predict(z @ self.view.T)
+
+    def std(self, z: Array) -> Array:
+        return self.surrogate.std(z @ self.view.T)
+
+    def gradient(self, z: Array) -> Array:
+        return self.surrogate.gradient(z @ self.view.T) @ self.view
+
+
+@dataclass(frozen=True, eq=False)
+class Dynamics:
+    """The channels fitted to `rows` of a frame.
+
+    For those rows, `measured` holds the channels' values, and `errors` what a fit that had not seen the row
+    leaves of them.
+    """
+
+    structure: Structure
+    channels: tuple[Channel, ...]
+    rows: Mask
+    measured: Array
+    errors: Array
+
+    @classmethod
+    def fit(
+        cls, frame: Frame, structure: Structure, rows: Mask, seed: int, tick: Callable[[], object]
+    ) -> Dynamics:
+        z, measured = frame.z[rows], structure.coordinates(frame)[rows]
+        channels, errors = [], np.empty_like(measured)
+        for i, q in enumerate(structure.arguments):
+            view, features = np.eye(z.shape[1]), None if q is None else unit_rows(q, z)
+            if structure.binding and features is not None:
+                view, features = features, np.eye(len(features))
+            inputs, rng = z @ view.T, np.random.default_rng([seed, i])
+            surrogate = fit_surrogate(
+                inputs, measured[:, i], features=features, resolution=structure.resolution(i), rng=rng
+            )
+            channels.append(Channel(surrogate, view))
+            errors[:, i] = surrogate.errors(inputs, measured[:, i])
+            tick()
+        return cls(structure, tuple(channels), rows, measured, errors)
+
+    def contradicts_prior(self, frame: Frame) -> bool:
+        """Whether the data depends on something that the declared structure rules out."""
+        z = frame.z[self.rows]
+        return any(
+            q is not None and depends_on(z, self.errors[:, i], self.structure.resolution(i))
+            for i, q in enumerate(self.structure.arguments)
+        )
+
+    def step(self, z: Array) -> Array:
+        """The estimate of x⁺ − x at one point."""
+        values = [channel.predict(z[None])[0] for channel in self.channels]
+        return self.structure.known @ z + self.structure.basis @ values
+
+    def step_std(self, z: Array) -> Array:
+        return np.abs(self.structure.basis) @ [channel.std(z[None])[0] for channel in self.channels]
+
+    def jacobian(self, z: Array) -> Array:
+        slopes = np.array([channel.gradient(z[None])[0] for channel in self.channels])
+        return self.structure.known + self.structure.basis @ slopes
+
+
+def unit_rows(q: Array, z: Array) -> Array:
+    """Independent rows of a declared q, scaled so that each spans about [−1, 1] over the data."""
+    q = q[independent_rows(q)]
+    reach = np.ptp(z @ q.T, axis=0) / 2
+    return q / np.where(reach > 0, reach, 1.0)[:, None]

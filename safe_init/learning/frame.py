@@ -1,0 +1,83 @@
+"""The rows to learn from, in coordinates that have no units."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from safe_init._arrays import Array, Mask
+from safe_init.constraints import Constraints
+from safe_init.data.archive import Archive
+
+_CHUNK = 20_000
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """The distinct rows inside the limits, with each column of z = (x, u) mapped onto [−1, 1].
+
+    `step` is x⁺ − x on the same scale. `index` is each row's place in the archive.
+    """
+
+    z: Array
+    step: Array
+    index: NDArray[np.intp]
+    centre: Array
+    scale: Array
+    names: tuple[str, ...]
+
+    @classmethod
+    def of(cls, archive: Archive, constraints: Constraints, inside: Mask) -> Frame:
+        table = np.hstack([archive.x, archive.u, archive.x_next])[inside]
+        # A copy of a row shows nothing new, and must not lower the stated risk.
+        as_bytes = np.ascontiguousarray(table).view(np.dtype((np.void, table[0].nbytes)))
+        first = np.sort(np.unique(as_bytes, return_index=True)[1])
+        n = archive.n_states
+        z, x_next = table[first, :-n], table[first, -n:]
+        low, high = z.min(axis=0), z.max(axis=0)
+        room = np.ptp(constraints.bounds(), axis=0)
+        scale = np.where(high > low, high - low, np.where(np.isfinite(room), room, 2.0)) / 2
+        return cls(
+            z=(z - (low + high) / 2) / scale,
+            step=(x_next - z[:, :n]) / scale[:n],
+            index=np.flatnonzero(inside)[first],
+            centre=(low + high) / 2,
+            scale=scale,
+            names=archive.state_names + archive.action_names,
+        )
+
+    @property
+    def n_states(self) -> int:
+        return self.step.shape[1]
+
+    def from_plant(self, point: Array) -> Array:
+        return (point - self.centre) / self.scale
+
+    def to_plant(self, z: Array) -> Array:
+        return self.centre + self.scale * z
+
+    def describe(self, z: Array) -> str:
+        """A point as text, in the plant's units."""
+        values = self.to_plant(np.round(z + self.centre / self.scale, 6) - self.centre / self.scale)
+        return ", ".join(
+            f"{name} = {value + 0.0:.4g}" for name, value in zip(self.names, values, strict=True)
+        )
+
+
+def rows_inside(constraints: Constraints, archive: Archive) -> Mask:
+    """Which rows keep the constraints, up to float32 rounding: float32(0.1) is above 0.1."""
+    rounding = 1e-7 * np.abs(constraints.b)
+    return satisfied(constraints.normals, constraints.b + rounding, np.hstack([archive.x, archive.u]))
+
+
+def satisfied(H: Array, h: Array, points: Array) -> Mask:
+    """Which points have H p ≤ h, without a table of all points by all faces."""
+    parts = np.array_split(points, len(points) // _CHUNK + 1)
+    return np.concatenate([(part @ H.T <= h).all(axis=1) for part in parts])
+
+
+def some_rows(count: int, most: int, rng: np.random.Generator) -> NDArray[np.intp]:
+    """Indices of at most `most` rows out of `count`, in their own order."""
+    return np.arange(count) if count <= most else np.sort(rng.choice(count, most, replace=False))

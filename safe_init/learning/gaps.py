@@ -1,0 +1,116 @@
+"""Holes inside a cloud of rows: places that hold many probes of the region, and no row."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from safe_init._arrays import Array, Mask
+
+# Evenly spread rows leave no hole that should have held this many, in any of the views below.
+_MISSING_ROWS = 22
+_SMALLEST_SHARE, _LARGEST_SHARE = 0.005, 0.1
+_CENTRES = 1500
+_TRIPLES_UP_TO = 6
+
+
+class Gap(NamedTuple):
+    """The probes in a hole, and the linear view in which it was seen, if there is one."""
+
+    probes: Mask
+    view: Array | None
+
+
+def find_gaps(
+    rows: Array, probes: Array, directions: Array, n_inputs: int, rng: np.random.Generator
+) -> Iterator[Gap]:
+    """Large empty slabs along `directions`, empty balls in low-dimensional views, and untried actions.
+
+    The last `n_inputs` columns are actions. Probe 0 is the operating point.
+    """
+    many = len(probes) * np.clip(_MISSING_ROWS / len(rows), _SMALLEST_SHARE, _LARGEST_SHARE)
+    rows = _off_lattice(rows, rng)
+    for direction in directions:
+        for inside in _empty_intervals(rows @ direction, probes @ direction, many):
+            yield Gap(inside, direction[None])
+    for view in _views(rows, probes, n_inputs):
+        if (inside := _empty_ball(rows @ view.T, probes @ view.T, many)) is not None:
+            yield Gap(inside, view)
+    if n_inputs:
+        for logged, probed in zip(*_off_policy(rows, probes, n_inputs, rng), strict=True):
+            beyond = [probed < logged.min(), probed > logged.max()]
+            for inside in [*beyond, *_empty_intervals(logged, probed, many)]:
+                if inside.sum() > many:
+                    yield Gap(inside, None)
+
+
+def _off_lattice(rows: Array, rng: np.random.Generator) -> Array:
+    """Rows smeared over one step of an encoder or a grid, which is no hole if it is fine enough."""
+    steps = []
+    for column in rows.T:
+        spacings = np.diff(np.unique(column.round(7)))
+        steps.append(min(np.median(spacings), np.ptp(column) / 8) if len(spacings) else 0.0)
+    return rows + np.array(steps) * rng.uniform(-0.5, 0.5, rows.shape)
+
+
+def _empty_intervals(logged: Array, probed: Array, many: float) -> list[Mask]:
+    edges = np.sort(logged)
+    counts = np.diff(np.searchsorted(np.sort(probed), edges))
+    return [(probed > edges[i]) & (probed < edges[i + 1]) for i in np.flatnonzero(counts > many)]
+
+
+def _views(rows: Array, probes: Array, n_inputs: int) -> Iterator[Array]:
+    """Pairs and triples of axes, the states, each action beside its feedback law, and the whole space."""
+    d = rows.shape[1]
+    n, axes = d - n_inputs, np.eye(d)
+    groups = [*combinations(range(d), 2), *(combinations(range(d), 3) if d <= _TRIPLES_UP_TO else ())]
+    views = [axes[list(group)] for group in dict.fromkeys([*groups, tuple(range(n)), tuple(range(d))])]
+    laws = np.linalg.lstsq(rows[:, :n] - rows[:, :n].mean(axis=0), rows[:, n:])[0].T
+    views += [np.vstack([law @ axes[:n], axes[n + j]]) for j, law in enumerate(laws) if n > 1 and law.any()]
+    covariance = np.atleast_2d(np.cov(probes.T))
+    for view in views:
+        if len(view) > 1:
+            # A ball should be round against the region's own shape.
+            yield np.linalg.solve(np.linalg.cholesky(view @ covariance @ view.T), view)
+
+
+def _empty_ball(logged: Array, probed: Array, many: float) -> Mask | None:
+    """The probes in the fullest ball that holds no row, and in the empty balls that overlap it."""
+    rows, probes = KDTree(logged, balanced_tree=False), KDTree(probed, balanced_tree=False)
+    radii = rows.query(probed[:_CENTRES])[0]
+    widest = np.argsort(-radii)[: _CENTRES // 8]
+    counts = probes.query_ball_point(probed[widest], radii[widest], return_length=True)
+    if counts.max() <= many:
+        return None
+    best = widest[counts.argmax()]
+    # A hole is seldom round, and its corners must go too.
+    members = np.array(probes.query_ball_point(probed[best], radii[best]))[:400]
+    reach = rows.query(probed[members])[0]
+    wide = reach > 0.3 * radii[best]
+    inside = np.zeros(len(probed), dtype=bool)
+    for neighbours in probes.query_ball_point(probed[members[wide]], reach[wide]):
+        inside[neighbours] = True
+    return inside
+
+
+def _off_policy(rows: Array, probes: Array, n_inputs: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    """How far each action is from a smooth fit of the logging policy, at the rows and at the probes.
+
+    A curved feedback law fills the convex hull of its log with actions that were never tried.
+    """
+    n = rows.shape[1] - n_inputs
+    count = min(len(rows) // 10, 150)
+    weights = rng.standard_normal((n, count)) * 1.5 / np.sqrt(n) / rows[:, :n].std(axis=0)[:, None]
+    shifts = rng.uniform(-2, 2, count) - rows[:, :n].mean(axis=0) @ weights
+
+    def terms(points: Array) -> Array:
+        return np.c_[np.ones(len(points)), points[:, :n], np.tanh(points[:, :n] @ weights + shifts)]
+
+    design = terms(rows)
+    ridge = 1e-5 * len(rows) * np.eye(design.shape[1])
+    policy = np.linalg.solve(design.T @ design + ridge, design.T @ rows[:, n:])
+    return (rows[:, n:] - design @ policy).T, (probes[:, n:] - terms(probes) @ policy).T

@@ -1,0 +1,133 @@
+"""Learns an envelope over any part of the constraints, reusing fits where it can."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from safe_init._arrays import Array, Mask
+from safe_init.constraints import Constraints
+from safe_init.data.audit import require_excitation, rows_needed
+from safe_init.errors import NotEnoughData
+from safe_init.learning.dynamics import Dynamics, unit_rows
+from safe_init.learning.envelope import Envelope
+from safe_init.learning.frame import Frame, satisfied
+from safe_init.learning.probes import corners, spread_evenly
+from safe_init.learning.region import Axes, Coverage
+from safe_init.learning.sector import Domain, bound_channel
+from safe_init.learning.structure import Structure
+from safe_init.prior import Prior
+
+# A fit is renewed for a part that holds less than this share of its rows: far rows blur the near ones.
+_REFIT = 0.5
+
+
+class Learner:
+    """Fits the whole frame at once; `notes` says what the data made of the prior."""
+
+    def __init__(
+        self, frame: Frame, prior: Prior, beta: float, seed: int, tick: Callable[[], object]
+    ) -> None:
+        self.frame, self._beta, self._seed, self._tick = frame, beta, seed, tick
+        self.notes: list[str] = []
+        whole = self._fit_whole(prior)
+        if whole.contradicts_prior(frame):
+            self.notes.append(
+                "the data contradicts the declared structure, so q was learned, and only what the rows "
+                "cover in all of (x, u) is certified"
+            )
+            whole = self._fit_whole(replace(prior, Cq=None, Dq=None))
+        self.whole, self._fits = whole, [whole]
+
+    def envelope(self, point: Array, limits: Constraints, slabs: Array) -> Envelope:
+        """Bounds over the covered part of the limits that also has |s·p| ≤ 1 for each row s of `slabs`."""
+        frame, rng = self.frame, np.random.default_rng(self._seed)
+        origin = frame.from_plant(point)
+        rows = frame.z - origin
+        H = np.vstack([limits.normals * frame.scale, slabs, -slabs])
+        h = np.r_[limits.b - limits.normals @ point, np.ones(2 * len(slabs))]
+        H, h = H / np.linalg.norm(H, axis=1, keepdims=True), h / np.linalg.norm(H, axis=1)
+        wanted = satisfied(H, h + 1e-6, rows)
+
+        if self.whole.structure.binding:
+            H, h, missing = self._cover_arguments(rows[wanted], H, h, limits, rng)
+        else:
+            coverage = Coverage(
+                rows[wanted], H, h, Axes(frame.names, point, frame.scale), limits.n_inputs, rng
+            )
+            H, h, missing = coverage.H, coverage.h, coverage.missing
+        H, h = _without_idle_faces(H, h)
+        inside = wanted & satisfied(H, h + 1e-6, rows)
+        if inside.sum() < rows_needed(len(origin)):
+            raise NotEnoughData(
+                f"Too few rows: only {inside.sum()} lie in the region that the archive covers."
+            )
+
+        dynamics = self._fit_for(wanted)
+        fitted = np.flatnonzero(inside[dynamics.rows])
+        domain = Domain(origin, H, h, rows[inside], spread_evenly(H, h, rows[inside], 500, rng))
+        sectors = tuple(
+            bound_channel(
+                channel, domain, dynamics.measured[fitted, i], dynamics.errors[fitted, i], self._beta, rng
+            )
+            for i, channel in enumerate(dynamics.channels)
+        )
+        self._tick()
+        return Envelope(frame, dynamics, point, domain, fitted, sectors, tuple(missing))
+
+    def _fit_whole(self, prior: Prior) -> Dynamics:
+        structure = Structure.of(self.frame, prior)
+        if not structure.binding:
+            require_excitation(self.frame.z, self.frame.names)
+        for i, q in enumerate(structure.arguments if structure.binding else ()):
+            if q is not None and len(view := unit_rows(q, self.frame.z)):
+                require_excitation(self.frame.z @ view.T, _argument_names(i, len(view)))
+        return Dynamics.fit(self.frame, structure, np.ones(len(self.frame.z), bool), self._seed, self._tick)
+
+    def _fit_for(self, rows: Mask) -> Dynamics:
+        closest = min((fit for fit in self._fits if fit.rows[rows].all()), key=lambda fit: fit.rows.sum())
+        if rows.sum() >= _REFIT * closest.rows.sum():
+            return closest
+        self._fits.append(Dynamics.fit(self.frame, closest.structure, rows, self._seed, self._tick))
+        return self._fits[-1]
+
+    def _cover_arguments(
+        self, rows: Array, H: Array, h: Array, limits: Constraints, rng: np.random.Generator
+    ) -> tuple[Array, Array, list[str]]:
+        """Under a complete prior, only each q need be covered. Infinite limits are still bounded by the data."""
+        d, missing = rows.shape[1], []
+        low, high = limits.bounds()
+        open_sides = np.vstack([np.eye(d)[np.isinf(high)], -np.eye(d)[np.isinf(low)]])
+        ends = (rows @ open_sides.T).max(axis=0, initial=0.0)
+        if (ends <= 0).any():
+            name = self.frame.names[np.abs(open_sides[ends.argmin()]).argmax()]
+            raise NotEnoughData(f"Data is missing: {name} has no limit, and no rows, on one side of rest.")
+        H, h = np.vstack([H, open_sides]), np.r_[h, ends]
+        for i, channel in enumerate(self.whole.channels):
+            if size := len(channel.view):
+                scale = 1 / np.abs(channel.view / self.frame.scale).max(axis=1)
+                axes = Axes(_argument_names(i, size), np.zeros(size), scale)
+                coverage = Coverage(rows @ channel.view.T, np.zeros((0, size)), np.zeros(0), axes, 0, rng)
+                normals = coverage.H @ channel.view
+                lengths = np.linalg.norm(normals, axis=1)
+                H, h = np.vstack([H, normals / lengths[:, None]]), np.r_[h, coverage.h / lengths]
+                missing += coverage.missing
+        return H, h, missing
+
+
+def _argument_names(channel: int, size: int) -> list[str]:
+    return [f"q[{k}] of channel {channel}" for k in range(size)]
+
+
+def _without_idle_faces(H: Array, h: Array) -> tuple[Array, Array]:
+    """Drops faces that repeat a nearer one, or that lie well clear of the polytope."""
+    order = np.argsort(h, kind="stable")
+    repeats = np.triu(np.abs(H[order, None] - H[order]).max(axis=2) < 1e-12, k=1).any(axis=0)
+    H, h = H[order][~repeats], h[order][~repeats]
+    reached = corners(H, h, H)
+    if len(reached) <= len(h):
+        return H, h
+    touched = (reached @ H.T).max(axis=0) > h - 0.02
+    return H[touched], h[touched]

@@ -1,0 +1,130 @@
+"""The directions in which the unknown part enters, and what the prior says each may depend on."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import stats
+
+from safe_init._arrays import Array, matrix
+from safe_init.learning.frame import Frame
+from safe_init.prior import Prior, channel_arguments
+
+# Differences below this share of a half-range may be float32 rounding.
+RESOLUTION = 1e-6
+# Columns of G closer than this angle to the span of the others would magnify the noise.
+_APART = 0.05
+_SHARED = 0.9
+
+
+@dataclass(frozen=True, eq=False)
+class Structure:
+    """step = known z + basis c, in the frame's coordinates. Each cᵢ is one channel's to explain.
+
+    The first `n_declared` columns of the basis come from the prior's G; the rest complete it, so that nothing
+    in the residual is dropped. `arguments[i]` holds the rows of a declared q over z, or is None. If `binding`,
+    the prior is complete and cᵢ may depend on nothing else, not even linearly.
+    """
+
+    known: Array
+    basis: Array
+    n_declared: int
+    arguments: tuple[Array | None, ...]
+    binding: bool
+
+    @classmethod
+    def of(cls, frame: Frame, prior: Prior) -> Structure:
+        n, d = frame.n_states, len(frame.scale)
+        A = np.eye(n) if prior.A is None else matrix("The prior's A", prior.A, n, n)
+        B = np.zeros((n, d - n)) if prior.B is None else matrix("The prior's B", prior.B, n, d - n)
+        G = np.zeros((n, 0)) if prior.G is None else matrix("The prior's G", prior.G, rows=n)
+        G = G / frame.scale[:n, None]
+        known = np.hstack([A - np.eye(n), B]) * frame.scale / frame.scale[:n, None]
+        declared = G[:, independent_rows(G.T, _APART)]
+        basis = _completed(declared)
+        if not prior.is_complete:
+            basis = _aligned(basis, declared.shape[1], frame)
+        arguments = _arguments(frame, prior, G, basis) if prior.declares_q else (None,) * n
+        return cls(known, basis, declared.shape[1], arguments, prior.is_complete)
+
+    def coordinates(self, frame: Frame) -> Array:
+        """c for every row: section IV-A's G†(x⁺ − Ax − Bu), and what G† would hide."""
+        return np.linalg.solve(self.basis, (frame.step - frame.z @ self.known.T).T).T
+
+    def resolution(self, channel: int) -> float:
+        return RESOLUTION * float(np.abs(np.linalg.inv(self.basis)[channel]).sum())
+
+
+def independent_rows(rows: Array, angle: float = 1e-6) -> list[int]:
+    """The rows, in order, that leave the span of the earlier ones by more than this angle."""
+    kept: list[int] = []
+    for i, row in enumerate(rows):
+        span = np.linalg.qr(rows[kept].T)[0]
+        if np.linalg.norm(row - span @ (span.T @ row)) > angle * np.linalg.norm(row):
+            kept.append(i)
+    return kept
+
+
+def depends_on(z: Array, errors: Array, resolution: float) -> bool:
+    """Whether a cubic in z explains a real share of the errors, which noise would not allow."""
+    if np.abs(errors).max() <= resolution:
+        return False
+    stride = len(z) // 10_000 + 1
+    z, errors = z[::stride], errors[::stride] - errors[::stride].mean()
+    first, second = np.triu_indices(z.shape[1])
+    for terms in (z, np.c_[z, z[:, first] * z[:, second], z**3]):
+        if terms.shape[1] > len(z) / 4:
+            break
+        terms = terms - terms.mean(axis=0)
+        coefficients, _, rank, _ = np.linalg.lstsq(terms.T @ terms, terms.T @ errors, rcond=1e-12)
+        explained = (terms @ coefficients) @ errors / (errors @ errors + 1e-300)
+        by_chance = stats.beta.isf(1e-6, max(rank, 1) / 2, (len(z) - rank - 1) / 2)
+        if explained > by_chance + 0.03 and explained * errors.var() > resolution**2:
+            return True
+    return False
+
+
+def _completed(columns: Array) -> Array:
+    """The columns, then the coordinate axes that lie farthest from their span."""
+    n = len(columns)
+    # The slight weighting settles ties, which rounding would otherwise settle differently in other units.
+    preference = 1 - 1e-6 * np.arange(n)
+    while columns.shape[1] < n:
+        distance = 1 - (np.linalg.qr(columns)[0] ** 2).sum(axis=1)
+        columns = np.c_[columns, np.eye(n)[np.argmax(distance * preference)]]
+    return columns
+
+
+def _aligned(basis: Array, n_declared: int, frame: Frame) -> Array:
+    """Learn G: a residual that is a mix of larger ones joins their columns, instead of being a channel."""
+    stride = len(frame.z) // 20_000 + 1
+    design = np.c_[np.ones(len(frame.z)), frame.z][::stride]
+    c = np.linalg.solve(basis, frame.step[::stride].T).T
+    residual = c - design @ np.linalg.lstsq(design, c)[0]
+    size = np.abs(residual).max(axis=0) * np.linalg.norm(basis, axis=0)
+    basis = basis.copy()
+    sources = [i for i in range(n_declared) if size[i] > 10 * RESOLUTION]
+    for j in n_declared + np.argsort(-size[n_declared:]):
+        if size[j] <= 10 * RESOLUTION:
+            break
+        mix = np.linalg.lstsq(residual[:, sources], residual[:, j])[0]
+        if np.var(residual[:, j] - residual[:, sources] @ mix) < (1 - _SHARED) * np.var(residual[:, j]):
+            basis[:, sources] += np.outer(basis[:, j], mix)
+        else:
+            sources.append(j)
+    return basis
+
+
+def _arguments(frame: Frame, prior: Prior, G: Array, basis: Array) -> tuple[Array, ...]:
+    """For each channel, the q of every declared column of G that feeds it."""
+    n, d = frame.n_states, len(frame.scale)
+    listed = [len(part) for part in (prior.Cq, prior.Dq) if isinstance(part, tuple)]
+    count = max(listed, default=1) if prior.G is None else G.shape[1]
+    Cq, Dq = channel_arguments(prior.Cq, prior.Dq, count, n, d - n)
+    qs = [np.hstack(pair) * frame.scale for pair in zip(Cq, Dq, strict=True)]
+    feeds = np.ones((n, count), dtype=bool)
+    if prior.G is not None:
+        share = np.abs(np.linalg.solve(basis, G)) * np.linalg.norm(basis, axis=0)[:, None]
+        feeds = share > 1e-8 * np.linalg.norm(G, axis=0)
+    return tuple(np.vstack([np.zeros((0, d)), *(qs[k] for k in np.flatnonzero(row))]) for row in feeds)
