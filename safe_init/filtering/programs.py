@@ -21,11 +21,10 @@ _LEAST_WEIGHT = 1e-6
 
 
 class Answer(NamedTuple):
-    """An action, and the sum of the rows that bind it under the dual weights: normal · (x, u) ≤ bound."""
+    """An action, and the mean gradient over (x, u) of the rows that bind it, under the dual weights."""
 
     action: Array
     normal: Array
-    bound: float
 
 
 class Programs:
@@ -96,7 +95,7 @@ class Programs:
             if status <= 0:
                 return None
             duals, step, v = info["lam"][m:], np.abs(solution[:m] - v).max(), solution[:m]
-            answer = Answer(self.u_eq + self.unit * v, duals @ tangents, duals @ rows.f[sources])
+            answer = Answer(self.u_eq + self.unit * v, duals @ tangents / (duals.sum() or 1))
             if not self.is_curved:
                 break
             levels = rows.levels_at([*x, *answer.action]) - relief + extra @ solution[m:]

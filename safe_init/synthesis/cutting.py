@@ -1,8 +1,8 @@
 """A robust control invariant polytope, by cutting off the vertices from which no action is safe.
 
-The safe pairs (x, u) are convex, so a polytope is invariant once each of its vertices has a safe action. A cut
-is made a `gap` deeper than it must be. That ends the iteration, and bounds the number of faces; in return the
-result is only sure to contain the largest set that can be made to shrink by the gap at every step.
+The safe pairs (x, u) are convex, so a polytope is invariant once each of its vertices has a safe action.
+A cut is made a `gap` deeper than it must be. That ends the iteration, and bounds the number of faces; in
+return the result is only sure to contain the largest set that can be made to shrink by the gap at every step.
 """
 
 from dataclasses import dataclass
@@ -111,7 +111,7 @@ class _Cutter:
         return cuts
 
     def _cut(self, normal: Array, vertex: Array, level: float) -> Array:
-        """The face beyond which the level is within the gap of zero, or nearer if that spares the ellipsoid."""
+        """The face at which the level is a gap below zero, or less far in if that spares the ellipsoid."""
         needed = normal @ vertex - level
         # Uneven depths keep the faces in general position, which Qhull needs.
         self.n_cuts += 1
