@@ -22,8 +22,8 @@ _TOUR_SHARE = (0.15, 0.9)
 _AT_EACH_BOUND = 0.15
 _GROWTH = 1.2
 _MEMORY = 4000
-_KICKS = (0.05, 0.6)
-_TARGETS = 6
+# The ranges from which each leg of a tour draws its length, its share of random actions and its daring.
+_LEG, _KICKS, _LEEWAY = (5, 60), (0.15, 0.9), (0.85, 1.15)
 
 
 class Excitation:
@@ -32,13 +32,10 @@ class Excitation:
     def __init__(self, actuator: Actuator, within: Constraints | None, rng: np.random.Generator) -> None:
         self._rng = rng
         self._limits, self._actions = _limits(actuator, within)
-        self._rows: deque[Array] = deque(maxlen=_MEMORY)
-        self._starts: deque[Array] = deque(maxlen=_MEMORY)
-        self._toured: deque[Array] = deque(maxlen=_MEMORY)
-        self._steps = self._tour_steps = self._age = self._next_review = 0
+        self._rows, self._starts, self._toured, self._exits = (deque[Array](maxlen=_MEMORY) for _ in range(4))
+        self._steps = self._tour_steps = self._next_review = 0
         self._tour_share = 0.5
         self._pilot: Pilot | None = None
-        self._touring = False
 
     def begin(self, x: Array) -> None:
         self._starts.append(x)
@@ -46,13 +43,15 @@ class Excitation:
         self._touring = self._tour_steps < self._tour_share * self._steps
 
     def act(self, x: Array) -> Array:
-        if self._touring and self._remaining <= 0:
-            self._plan(x)
-        self._remaining -= 1
         u = self._spread(len(self._actions.low))
-        steering = self._remaining - _HOP + 1
-        if self._touring and self._pilot and steering > 0 and self._rng.random() > self._kicks:
-            u = self._pilot.act(self._box.scale(x), self._target, steering) + self._kicks * 0.3 * u
+        if self._touring and self._remaining <= 0:
+            self._begin_leg(len(x))
+        if self._touring and self._pilot:
+            place = self._box.scale(x)
+            if self._rng.random() > self._kicks:
+                u = self._pilot.steer(place, self._target, self._remaining)
+            u = self._pilot.temper(place, u, self._leeway)
+            self._remaining -= 1
         return self._actions.unscale(u)
 
     def observe(self, x: Array, u: Array, x_next: Array, failed: bool) -> bool:
@@ -61,42 +60,45 @@ class Excitation:
         self._age += 1
         if np.isfinite(x_next).all():
             self._rows.append(np.concatenate([x, u, x_next]))
-        if self._touring:
-            self._tour_steps += 1
-            self._toured.append(x)
+        if failed:
+            self._exits.append(x_next)
         if not self._touring:
             return self._age >= _HOP
+        self._tour_steps += 1
+        self._toured.append(x)
         return self._age >= min(_LONGEST_TOUR, 10 + self._steps // 10)
 
-    def _plan(self, x: Array) -> None:
-        n, m = len(x), len(self._actions.low)
+    def _begin_leg(self, n: int) -> None:
+        m = len(self._actions.low)
         if self._steps >= self._next_review and len(self._rows) >= 4 * (n + m + 1):
             self._review(n, m)
-        if self._pilot is None:
-            return
-        self._target, horizon = self._pilot.plan(self._box.scale(x), self._spread(_TARGETS, n))
-        self._remaining = horizon + _HOP
-        self._kicks = np.exp(self._rng.uniform(*np.log(_KICKS)))
+        length, self._kicks, self._leeway = np.exp(self._rng.uniform(*np.log([_LEG, _KICKS, _LEEWAY]).T))
+        self._target, self._remaining = self._spread(n), int(length) if self._pilot else 0
 
     def _review(self, n: int, m: int) -> None:
+        """Fit the pilot afresh, and share out the steps by how often tours went beyond the starts."""
         self._next_review = self._steps + 30 + self._steps // 10
         x, u, x_next = np.hsplit(np.array(self._rows), [n, n + m])
-        seen = Span(x.min(axis=0), x.max(axis=0))
-        low, high = seen.middle - _GROWTH * seen.half, seen.middle + _GROWTH * seen.half
-        if self._limits:
-            low = np.where(np.isfinite(self._limits[0]), self._limits[0], low)
-            high = np.where(np.isfinite(self._limits[1]), self._limits[1], high)
-        self._box = Span(low, high)
+        self._box = self._box_to_fill(x)
         self._pilot = Pilot(self._box.scale(x), self._actions.scale(u), self._box.scale(x_next))
         if self._toured:
-            starts = np.array(self._starts)
-            beyond = np.abs(Span(starts.min(axis=0), starts.max(axis=0)).scale(np.array(self._toured))) > 1.05
+            beyond = np.abs(Span.around(np.array(self._starts)).scale(np.array(self._toured))) > 1.05
             self._tour_share = float(np.clip(2 * beyond.any(axis=1).mean(), *_TOUR_SHARE))
 
-    def _spread(self, *shape: int) -> Array:
+    def _box_to_fill(self, x: Array) -> "Span":
+        """The given limits; else those that episodes end at; else a little more than has been seen."""
+        seen = Span.around(x)
+        exits = seen.scale(np.reshape(self._exits, (-1, x.shape[1])))
+        is_wall = np.array([exits < -1, exits > 1]).sum(axis=1) >= 3 + 0.03 * len(exits)
+        ends = seen.middle + [[-1], [1]] * seen.half * np.where(is_wall, 1, _GROWTH)
+        if self._limits is not None:
+            ends = np.where(np.isfinite(self._limits), self._limits, ends)
+        return Span(*ends)
+
+    def _spread(self, size: int) -> Array:
         """Uniform on [−1, 1], but for a share that lies on each bound."""
         reach = 1 / (1 - 2 * _AT_EACH_BOUND)
-        return np.minimum(np.maximum(self._rng.uniform(-reach, reach, shape), -1), 1)
+        return np.minimum(np.maximum(self._rng.uniform(-reach, reach, size), -1), 1)
 
 
 class Span:
@@ -106,6 +108,10 @@ class Span:
         self.low, self.high = low, high
         self.middle = (high + low) / 2
         self.half = np.where(high > low, (high - low) / 2, 1e-100)
+
+    @classmethod
+    def around(cls, points: Array) -> "Span":
+        return cls(points.min(axis=0), points.max(axis=0))
 
     def scale(self, value: Array) -> Array:
         return (value - self.middle) / self.half

@@ -41,6 +41,7 @@ class VecShield(VecEnvWrapper):
                 )
         self._batch = Batch(venv, Guard(venv, certificate, state, penalty, on_breach, max_resets))
         self.certificate, self.state_map = certificate, state
+        self._redrawn: dict[int, dict] = {}
 
     @property
     def totals(self) -> dict[str, int]:
@@ -74,15 +75,18 @@ class VecShield(VecEnvWrapper):
 
     def _start_safely(self, begun: Mask, observations: VecEnvObs, options: list[dict] | None = None) -> None:
         def redraw(unsafe: Mask) -> None:
-            reset_infos = list(self.unwrapped.reset_infos)
             for i in np.flatnonzero(unsafe).tolist():
                 given = {"options": options[i]} if options and options[i] else {}
-                ((observation, reset_infos[i]),) = self.venv.env_method("reset", indices=[i], **given)
+                ((observation, redrawn[i]),) = self.venv.env_method("reset", indices=[i], **given)
                 _put(observations, i, observation)
-            self.unwrapped.reset_infos = reset_infos
             self._batch.copies.start(observations)
 
+        # SubprocVecEnv repeats the info of the start that it drew itself at every step of the episode.
+        self._redrawn = redrawn = {i: info for i, info in self._redrawn.items() if not begun[i]}
         self._batch.begin(begun, redraw)
+        if redrawn:
+            plants = self.unwrapped
+            plants.reset_infos = [redrawn.get(i, info) for i, info in enumerate(plants.reset_infos)]
 
 
 def _put(observations: VecEnvObs, index: int, observation: Any) -> None:

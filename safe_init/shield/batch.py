@@ -28,10 +28,9 @@ class Batch:
         proposed = self.guard.actuator.read(actions, self.copies.count)
         if live.all():
             return self.guard.choose(x, proposed)
-        # A copy that is about to be reset ignores its action, so it gets the idle one.
-        x_eq, u_eq = self.guard.certificate.x_eq, self.guard.certificate.u_eq
-        choice = self.guard.choose(np.where(live[:, None], x, x_eq), np.where(live[:, None], proposed, u_eq))
-        return Choice(proposed, choice.executed, choice.intervened & live)
+        # A copy that is about to be reset ignores its action, and its last state may be anywhere.
+        choice = self.guard.choose(np.where(live[:, None], x, self.guard.certificate.x_eq), proposed)
+        return choice._replace(intervened=choice.intervened & live)
 
     def penalised(self, rewards: np.ndarray, choice: Choice) -> np.ndarray:
         if not (self.guard.penalty and choice.intervened.any()):

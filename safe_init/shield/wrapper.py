@@ -3,6 +3,7 @@
 from typing import Any, SupportsFloat
 
 import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.error import ResetNeeded
 from gymnasium.vector import VectorEnv
 
@@ -48,10 +49,13 @@ class Shield(gym.Wrapper, gym.utils.RecordConstructorArgs):
         on_breach: OnBreach = "recover",
         max_resets: int = 100,
     ) -> None:
+        if isinstance(certificate, dict):  # As `spec` recorded it.
+            from safe_init.storage import from_document
+
+            certificate = from_document(certificate)
         self._guard = Guard(env, certificate, state, penalty, on_breach, max_resets)
         gym.utils.RecordConstructorArgs.__init__(
             self,
-            certificate=certificate,
             state=state,
             penalty=self._guard.penalty,
             on_breach=on_breach,
@@ -64,6 +68,15 @@ class Shield(gym.Wrapper, gym.utils.RecordConstructorArgs):
         self._restarting = False
         self._x: Array | None = None
         self._episode = dict.fromkeys(COUNTS, 0)
+
+    @property
+    def spec(self) -> EnvSpec | None:  # type: ignore[override]
+        """Holds the certificate as plain data, since arrays would break `spec.to_json()` and so Minari."""
+        if "certificate" not in self._saved_kwargs:
+            from safe_init.storage import to_document
+
+            self._saved_kwargs["certificate"] = to_document(self.certificate)
+        return super().spec
 
     @property
     def totals(self) -> dict[str, int]:

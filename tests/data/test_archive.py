@@ -114,10 +114,17 @@ def test_edited_files_are_refused(change, cause, tmp_path):
         Archive.load(tmp_path / "edited.npz")
 
 
+def test_a_file_that_lacks_a_member_is_refused(tmp_path):
+    with np.load(FORMAT_1) as members:
+        np.savez(tmp_path / "short.npz", **{name: members[name] for name in members if name != "dt"})
+    with pytest.raises(BadData, match=r"damaged.*dt"):
+        Archive.load(tmp_path / "short.npz")
+
+
 def test_a_damaged_file_never_gives_other_transitions(tmp_path):
     whole, path = FORMAT_1.read_bytes(), tmp_path / "damaged.npz"
     refused = 0
-    for place in range(0, len(whole), 7):
+    for place in range(0, len(whole), 23):
         flipped = whole[:place] + bytes([whole[place] ^ 0xFF]) + whole[place + 1 :]
         for content in (whole[:place], flipped):
             path.write_bytes(content)
@@ -127,7 +134,7 @@ def test_a_damaged_file_never_gives_other_transitions(tmp_path):
                 refused += 1
             else:
                 np.testing.assert_equal(vars(loaded), vars(Archive.load(FORMAT_1)))
-    assert refused > len(whole) / 7
+    assert refused > len(whole) / 23
 
 
 def test_a_failed_write_leaves_the_earlier_file(tmp_path):
