@@ -32,9 +32,9 @@ def learn_lipschitz(
 ) -> LipschitzEstimate:
     """An overestimate of L in |φ(a) − φ(b)| ≤ L ‖a − b‖, from N samples: `q` is N×d and `phi` has N values.
 
-    `domain` is the box (low, high) on which L is to hold; by default, the box that the samples span. A smaller
-    `beta` gives a more cautious estimate. The default method separates noise from slope. `method="paper"` is
-    Algorithm 1 as printed, with its `level` λ (1e-4) and number of `bootstraps` (100).
+    `domain` is the box (low, high) on which L is to hold; by default, the box that the samples span.
+    A smaller `beta` gives a more cautious estimate. The default method separates noise from slope.
+    `method="paper"` is Algorithm 1 as printed, with its `level` λ (1e-4) and number of `bootstraps` (100).
 
     >>> q = np.linspace(-1, 1, 200)
     >>> 3 <= learn_lipschitz(q, q**3).value <= 3.5

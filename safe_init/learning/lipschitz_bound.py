@@ -18,7 +18,7 @@ _STEEPEST_PAIRS = 25
 _LEVEL = 1e-2
 _BANDWIDTHS = np.geomspace(0.004, 0.02, 4)
 _BOOTSTRAPS = 100
-_PADDING = 1.03
+_PADDING = 1.05  # Smoothing flattens a narrow peak of the gradient, by more than its deviation shows.
 
 
 @dataclass(frozen=True)
@@ -34,9 +34,19 @@ class LipschitzEstimate:
     density: SlopeDensity = field(repr=False)
 
 
-def gradient_bounds(gradient: Array, gradient_std: Array, beta: float) -> Array:
-    """For each row, the gradient's length with every entry at its upper 1 − β confidence bound."""
-    return np.linalg.norm(np.abs(gradient) + max(-ndtri(beta), 0.0) * gradient_std, axis=-1)
+def gradient_bounds(
+    gradient: Array, gradient_std: Array, beta: float, length_std: Array | None = None
+) -> Array:
+    """For each row, an upper 1 − β confidence bound on the gradient's length.
+
+    `length_std` is the standard deviation along the gradient itself. Without it, every entry is put at its
+    own bound, which holds however the entries' errors are correlated.
+    """
+    deviations = max(-ndtri(beta), 0.0)
+    if length_std is None:
+        return np.linalg.norm(np.abs(gradient) + deviations * gradient_std, axis=-1)
+    across = np.maximum((gradient_std**2).sum(axis=-1) - length_std**2, 0)
+    return np.sqrt((np.linalg.norm(gradient, axis=-1) + deviations * length_std) ** 2 + across)
 
 
 def steepest_gradient(gradient: Array, gradient_std: Array, beta: float) -> float:

@@ -7,9 +7,9 @@ from safe_init.errors import BadData, NotCertifiable
 from safe_init.learning.lipschitz_bound import (
     LipschitzEstimate,
     bound_slope,
-    gradient_bounds,
     steepest_neighbours,
 )
+from safe_init.learning.lipschitz_gradient import steepest_in_box
 from safe_init.learning.surrogate import Surrogate, fit_surrogate
 
 Box = tuple[Array, Array]
@@ -19,7 +19,6 @@ _UNSEEN_SHARE = 0.1  # Of the domain's width, on any one side.
 _NOISE_PADDING = 1.2
 _OUTLIER = 6.0  # In typical errors: beyond it, Gaussian noise is no explanation.
 _WILDEST = 100.0  # In typical errors: beyond it, no noise is, and the row counts as slope.
-_PROBES = 400
 _LONG = 3000
 
 
@@ -39,7 +38,7 @@ def default_estimate(
     values = phi - phi[0]
     surrogate = fit_surrogate(z, values, rng=rng)
     errors = _standardised_errors(surrogate, z, values)
-    steepest = _steepest(surrogate, z, half, beta, rng)
+    steepest = steepest_in_box(surrogate, z, values, half, beta, rng)
     noise = _noise_bound(errors, z, values, rng) + rounding + steepest * q_rounding
     rows = _rows_for_slopes(q, values, errors, noise, rng)
     return bound_slope(q[rows], values[rows], steepest, noise=noise, beta=beta, rng=rng)
@@ -93,7 +92,7 @@ def _check_coverage(q: Array, low: Array, high: Array) -> None:
 
 
 def _standardised_errors(surrogate: Surrogate, z: Array, values: Array) -> Array:
-    """Errors of the noise's own size: the fit's are too small, by the factor that held-out ones are too large."""
+    """Errors of the noise's size: a fit's are too small by the factor that held-out ones are too large."""
     return np.sqrt(np.abs(values - surrogate.predict(z))) * np.sqrt(np.abs(surrogate.errors(z, values)))
 
 
@@ -120,26 +119,6 @@ def _noise_bound(errors: Array, z: Array, values: Array, rng: np.random.Generato
 def _typical(errors: Array) -> float:
     """For Gaussian errors, their standard deviation."""
     return float(np.quantile(errors, 0.8)) / 1.28
-
-
-def _steepest(surrogate: Surrogate, z: Array, half: Array, beta: float, rng: np.random.Generator) -> float:
-    """The largest upper confidence bound on the gradient in the box, by a random search that closes in."""
-
-    def bounds(points: Array) -> Array:
-        return gradient_bounds(surrogate.gradient(points) / half, surrogate.gradient_std(points) / half, beta)
-
-    shape = (_PROBES, z.shape[1])
-    seen = z[rng.permutation(len(z))[: 10 * _LONG]]
-    seen = seen[np.argsort(-np.linalg.norm(surrogate.gradient(seen) / half, axis=1))[: _PROBES // 4]]
-    corners = np.unique(rng.choice([-1.0, 1.0], shape), axis=0)
-    points = np.vstack([seen, corners, np.clip(rng.uniform(-1.2, 1.2, shape), -1, 1)])
-    heights = bounds(points)
-    for step in (0.3, 0.1, 0.03, 0.01, 0.002):
-        best = np.argsort(-heights)[:8]
-        near = np.repeat(points[best], 10, axis=0)
-        near = np.clip(near + step * rng.normal(size=near.shape), -1, 1)
-        points, heights = np.vstack([points[best], near]), np.r_[heights[best], bounds(near)]
-    return float(heights.max())
 
 
 def _rows_for_slopes(q: Array, values: Array, errors: Array, noise: float, rng: np.random.Generator) -> Array:

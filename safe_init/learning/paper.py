@@ -135,6 +135,6 @@ def _check_single_valued(q: Array, phi: Array) -> None:
     if differs.any():
         row = int(differs.argmax())
         raise NotCertifiable(
-            f"Samples {first[group[row]]} and {row} have the same q but different values of φ, so the paper's "
-            "slope between them is infinite. method='auto' allows for noise."
+            f"Samples {first[group[row]]} and {row} have the same q but different values of φ, so the "
+            "paper's slope between them is infinite. method='auto' allows for noise."
         )

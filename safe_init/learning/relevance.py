@@ -58,7 +58,7 @@ class Relevance:
 
     def _best_start(self, W: Array) -> Metric:
         # Rough and nearly noise-free, or smooth and noisy: the likelihood often has a peak at each.
-        starts = [(0.7, -7.0), (2.0, -5.0), (2.0, -1.0), (6.0, -2.0)]
+        starts = [(0.7, -7.0), (2.0, -5.0), (2.0, -1.0), (6.0, -2.0), (30.0, -1.0)]
         return min((self._metric(size * W, ridge) for size, ridge in starts), key=lambda m: m.cost)
 
     def _pruned(self, metric: Metric) -> Metric:

@@ -31,7 +31,8 @@ class Pattern:
 def find_patterns(z: Array, residual: Array) -> list[Pattern]:
     """The strongest pattern of each family that chance does not explain, strongest first."""
     axes = np.eye(z.shape[1])
-    found = [_along(axes, z, residual), *_products(z, residual)]
+    found = [_along(axes, z, residual), _in_order(z[:_PAIR_ROWS], residual[:_PAIR_ROWS])]
+    found += _products(z, residual)
     if len(axes) > 1:
         first, second = np.triu_indices(len(axes), 1)
         diagonals = np.vstack([axes[first] + axes[second], axes[first] - axes[second]])
@@ -64,6 +65,14 @@ def _profile_score(position: Array, residual: Array) -> float:
         mean = (total**2 / (power + 1e-300)).sum() / used
         scores.append((np.cbrt(mean) - 1 + 2 / (9 * used)) / np.sqrt(2 / (9 * used)))
     return float(max(scores))
+
+
+def _in_order(z: Array, residual: Array) -> Pattern:
+    """The input along which successive residuals are most alike: ripples too fine for the cells."""
+    ordered = residual[np.argsort(z, axis=0, kind="stable")]
+    products = ordered[1:] * ordered[:-1]
+    scores = products.sum(axis=0) / np.sqrt((products**2).sum(axis=0) + 1e-300)
+    return Pattern(_past_chance(scores.max(), len(scores)), np.eye(len(scores))[scores.argmax(), None])
 
 
 def _products(z: Array, residual: Array) -> Iterator[Pattern]:

@@ -1,12 +1,14 @@
 """A smooth model of one residual channel: an affine part and a Gaussian process, fitted together."""
 
 import numpy as np
+from scipy.linalg import null_space
 
 from safe_init._arrays import Array
 from safe_init.learning.relevance import Relevance
 from safe_init.learning.relevance_patterns import Pattern, find_patterns
 from safe_init.learning.surrogate_kernel import Rows, telling_rows, whitening
-from safe_init.learning.surrogate_posterior import Regression, Sample, Surrogate, row_keys
+from safe_init.learning.surrogate_posterior import Surrogate, row_keys
+from safe_init.learning.surrogate_regression import Regression, Sample
 
 __all__ = ["Surrogate", "fit_surrogate"]
 
@@ -17,6 +19,8 @@ _FEW_ROWS = 150  # Up to here the quick tests are weak, and the full search is c
 _FEWEST_SPARE_ROWS = 5
 _GAIN = 3.0  # The log evidence that each further direction has to earn.
 _EXACT = 1e-4  # Noise below this share of the nonlinear part's size is the fit's own error.
+_FAINT = 0.02  # Share of the gradient's variance below which a direction is put to the test.
+_FINER = 16.0
 _FLATTEST = 0.08  # The rows' least spread, in length scales. Below it the kernel is lost in rounding.
 
 
@@ -75,34 +79,55 @@ def _searched(affine: Regression) -> Regression:
     for pattern in patterns:
         if np.count_nonzero(pattern.directions) <= 2 and pattern.strength > patterns[0].strength / 3:
             hint |= pattern.directions.any(axis=0)
-    fit = _best(affine, _regress(affine, _relevance(affine, z, z).search(hint)))
+    fit = _narrowed(
+        _turned(_best(affine, _regress(affine, _full_rank(_relevance(affine, z, z).search(hint)))))
+    )
     # The search saw few rows. Whatever all the rows show that it missed is put back.
     for _ in range(3):
         if fit.variance < _EXACT**2 or (wider := _widened(fit, find_patterns(z, fit.residual))) is fit:
             break
-        fit = wider
-    return _narrowed(fit)
+        fit = _narrowed(_turned(wider))
+    return fit
+
+
+def _turned(fit: Regression) -> Regression:
+    """The fit with oblique directions turned, within the inputs in use, to suit all the rows."""
+    used = fit.directions.any(axis=0)
+    z = fit.sample.z
+    for _ in range(6):
+        if not 0 < len(fit.directions) < used.sum():
+            break
+        across = null_space(fit.directions[:, used]).T @ np.eye(len(used))[used]
+        changes = fit.slopes()[:, :, None] * (z @ across.T)[:, None, :]
+        step, gain = fit.step(changes.reshape(len(z), -1))
+        if gain < 1:
+            break
+        turned = _regress(fit, fit.directions + step.reshape(-1, len(across)) @ across)
+        if turned.cost > fit.cost - 1:
+            break
+        fit = turned
+    return fit
 
 
 def _narrowed(fit: Regression) -> Regression:
-    """The fit without a faint last direction that only corrects the others, as often as there is one."""
-    while len(fit.directions) > 1:
-        z, W = fit.sample.z, fit.directions
-        spreads, axes = np.linalg.eigh(np.cov(W @ z.T))
-        if (
-            np.linalg.matrix_rank(W) == np.count_nonzero(W.any(axis=0)) == len(W)
-            or spreads[0] > spreads[-1] / 100
-        ):
-            break
-        narrow = _regress(fit, axes[:, 1:].T @ W)
-        if narrow.variance > _EXACT**2 and _best(fit, narrow) is fit:
-            break
-        fit = narrow
+    """The fit without the directions along which its gradient hardly varies, if it does as well."""
+    W = fit.directions
+    if len(W) < 2:
+        return fit
+    white = whitening(fit.sample.z @ W.T)
+    back = np.linalg.inv(white)
+    powers, axes = np.linalg.eigh(np.cov((fit.slopes() @ back).T))
+    faint = int((np.cumsum(powers) < _FAINT * powers.sum()).sum())
+    for dropped in range(faint, max(faint - 2, 0), -1):
+        kept = axes[:, dropped:]
+        narrow = _turned(_regress(fit, np.linalg.qr(back @ kept, mode="r") @ kept.T @ white @ W))
+        if narrow.variance < _EXACT**2 or _best(fit, narrow) is narrow:
+            return narrow
     return fit
 
 
 def _widened(fit: Regression, patterns: list[Pattern]) -> Regression:
-    """The fit with the directions of the strongest pattern that it cannot express, if they earn their place."""
+    """The fit with the directions of the strongest pattern that it lacks, if they earn their place."""
     z, known = fit.sample.z, fit.directions
     for pattern in patterns:
         extra = _new_rows(known, pattern.directions)
@@ -111,8 +136,9 @@ def _widened(fit: Regression, patterns: list[Pattern]) -> Regression:
             size = np.linalg.norm(z @ known.T) / np.linalg.norm(z @ extra.T) if len(known) else 1.0
             W = np.vstack([known, min(size / 2, 1.0) * extra])
             tuned = _relevance(fit, z, z @ W.T).refined(W)
-            return _best(fit, _regress(fit, tuned), _regress(fit, W))
-    return fit
+            return _best(fit, _regress(fit, _full_rank(tuned)), _regress(fit, _full_rank(W)))
+    # A pattern along the known directions is finer than their length scale.
+    return _best(fit, _regress(fit, _FINER * known)) if patterns else fit
 
 
 def _new_rows(known: Array, candidates: Array) -> Array:
@@ -122,6 +148,12 @@ def _new_rows(known: Array, candidates: Array) -> Array:
         if np.linalg.norm(row - row @ np.linalg.pinv(rows) @ rows) > 0.05 * np.linalg.norm(row):
             rows = np.vstack([rows, row])
     return rows[len(known) :]
+
+
+def _full_rank(W: Array) -> Array:
+    """W with no more rows than it has inputs, and the same distances."""
+    used = W.any(axis=0)
+    return W if len(W) <= used.sum() else np.linalg.qr(W[:, used], mode="r") @ np.eye(len(used))[used]
 
 
 def _relevance(fit: Regression, s: Array, spread: Array) -> Relevance:

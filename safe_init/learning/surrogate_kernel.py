@@ -1,5 +1,7 @@
 """The Matérn-5/2 kernel, the affine basis beside it, and the choice of rows to build on."""
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial.distance import cdist
@@ -10,6 +12,7 @@ Rows = NDArray[np.intp]
 
 SLOPE_VARIANCE = 5 / 3  # Of the unit process, along any unit direction.
 _RANK_TOLERANCE = 1e-6  # Columns that agree to float32's precision count as one.
+_CHUNK = 256  # Rows at a time: their kernel block then stays in the cache.
 
 
 def matern(a: Array, b: Array) -> Array:
@@ -33,6 +36,11 @@ def matern_with_rate(a: Array, b: Array) -> tuple[Array, Array]:
     kernel += rate
     rate *= -SLOPE_VARIANCE
     return kernel, rate
+
+
+def matern_slopes(a: Array, b: Array) -> Array:
+    """∂k/∂a, with axes (row of a, coordinate, row of b)."""
+    return matern_with_rate(a, b)[1][:, None, :] * (a[:, :, None] - b.T)
 
 
 def _decay(t: Array) -> Array:
@@ -86,3 +94,11 @@ def telling_rows(points: Array, residual: Array, count: int) -> Rows:
     ranked = np.concatenate([spread_rows(points, count * 3 // 5), worst, np.arange(count)])
     _, first = np.unique(ranked, return_index=True)
     return ranked[np.sort(first)[:count]]
+
+
+def squares(rows: Array) -> Array:
+    return np.einsum("ij,ij->i", rows, rows)
+
+
+def in_chunks(function: Callable[[Array], Array], z: Array) -> Array:
+    return np.concatenate([function(z[start : start + _CHUNK]) for start in range(0, len(z) or 1, _CHUNK)])
