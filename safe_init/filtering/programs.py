@@ -76,6 +76,7 @@ class Programs:
         dx, f = x - rows.origin[:n], rows.f + relief
         (movable,) = ((self.effect > _NO_EFFECT) | extra.any(axis=1)).nonzero()
         tangents, sources, pull = np.empty((0, n + m)), movable[:0], np.zeros(len(rows.gains))
+        answer = None
         for _ in range(_ROUNDS):
             gradients, inverse = rows.norm_gradients(np.concatenate((x, self.u_eq + self.unit * v)))
             kept = len(sources)
@@ -93,7 +94,7 @@ class Programs:
                 bent_H, bent_cost, slopes, upper, lower, primal_tol=TOLERANCE / 10, eps_prox=0
             )
             if status <= 0:
-                return None
+                break
             duals, step, v = info["lam"][m:], np.abs(solution[:m] - v).max(), solution[:m]
             answer = Answer(self.u_eq + self.unit * v, duals @ tangents / (duals.sum() or 1))
             if not self.is_curved:

@@ -11,7 +11,7 @@ from safe_init._arrays import Array
 from safe_init.certificate import Certificate
 from safe_init.filtering.frame import Frame
 from safe_init.filtering.safe_steps import action_limits, into_polytope, state_faces, with_room
-from safe_init.polytope import Polytope
+from safe_init.polytope import Polytope, size
 
 # How far each channel's argument may reach, in multiples of its reach in the ellipsoid. Less reach means a
 # smaller disturbance, so the best of these is not always the first.
@@ -25,17 +25,13 @@ _ROOM = 1e-5
 def policy_invariant_polytope(certificate: Certificate, frame: Frame) -> Polytope | None:
     """The largest of a few such polytopes, or None if there is none that adds to the ellipsoid."""
     chains = _Chains(certificate, frame)
-    directions = np.random.default_rng(0).standard_normal((len(frame.T), 1000))
-    directions /= np.linalg.norm(directions, axis=0)
-    best, best_size = None, 0.0
+    best, best_size = None, 1.0
     for reach in _ARGUMENT_REACHES if chains.gains else _ARGUMENT_REACHES[:1]:
         faces = chains.closure(reach)
         if faces is None:
             continue
-        # The mean logarithm of the union's radius; the volume itself rests on a few long rays.
-        size = -np.log(np.minimum((faces @ directions).max(axis=0), 1)).mean()
-        if size > best_size:
-            best, best_size = faces, size
+        if size(faces) > best_size:
+            best, best_size = faces, size(faces)
         elif best is not None:
             break
     return None if best is None else Polytope(chains.without_redundant(best) @ chains.to_ball)

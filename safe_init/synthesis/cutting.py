@@ -5,8 +5,6 @@ A cut is made a `gap` deeper than it must be. That ends the iteration, and bound
 return the result is only sure to contain the largest set that can be made to shrink by the gap at every step.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 from scipy.spatial import ConvexHull, KDTree, QhullError
 
@@ -16,17 +14,19 @@ from safe_init.filtering.frame import Frame
 from safe_init.filtering.programs import Programs
 from safe_init.filtering.rows import Rows
 from safe_init.filtering.safe_steps import action_limits, into_polytope, state_faces, with_limits, with_room
-from safe_init.polytope import Polytope
+from safe_init.polytope import Polytope, size
 
-# The first gap, as a share of how far the plant moves in a step, for each number of states.
-FIRST_GAP = {1: 1e-4, 2: 5e-4, 3: 2e-3, 4: 3e-2, 5: 1e-1}
-_GAP_GROWTH = 3.0
-_LARGEST_GAP = 0.1
-_MOST_FACES = {1: 100, 2: 300, 3: 700, 4: 1200, 5: 800}
+_GAP_RATIO = 3.0
+_FIRST_GAP, _LARGEST_GAP = 0.02, 0.1
+# A finer gap is tried while the last one added this much volume.
+_WORTHWHILE_GAIN = 1.004
+_MOST_FACES = 1500
 # Work is counted, not timed, so that every machine finds the same set. The unit is about a microsecond.
-_WORK = 5e6
-_WORK_PER_ROUND, _WORK_PER_PROGRAM, _WORK_PER_LEVEL = 1000, 200, 0.003
+_WORK_TO_FIND = 4e6
+_WORK_TO_REFINE = {1: 1e5, 2: 1e6, 3: 1.5e6, 4: 3e6, 5: 3e6}
+_WORK_PER_ROUND, _WORK_PER_PROGRAM, _WORK_PER_LEVEL = 900, 150, 0.0006
 _RELAXATION_STEPS = 4
+_LEAST_DEPTH = 1e-5
 _GOLDEN = (5**0.5 - 1) / 2
 
 
@@ -34,38 +34,45 @@ class _TooCostly(Exception):
     """This gap needs more faces or more work than there is room for."""
 
 
-@dataclass
-class _Work:
-    left: float
-
-    def spend(self, amount: float) -> None:
-        self.left -= amount
-        if self.left < 0:
-            raise _TooCostly
-
-
 def control_invariant_polytope(certificate: Certificate, frame: Frame) -> Polytope | None:
-    """The polytope from the finest gap that the work allows, or None."""
+    """The polytope from the finest gap that is worth its work, or None."""
     model, n = certificate.model, certificate.model.n_states
-    if n not in FIRST_GAP:
+    if n not in _WORK_TO_REFINE:
         return None
-    closed_loop = np.linalg.solve(frame.T, (model.A + model.B @ certificate.K) @ frame.T)
-    gap = FIRST_GAP[n] * min(np.linalg.norm(closed_loop - np.eye(n), 2), 1)
-    left = _WORK
-    while gap <= _LARGEST_GAP and left > _WORK / 10:
-        work = _Work(0.6 * left)
-        left -= work.left
-        try:
-            return _Cutter(certificate, frame, gap, work).run()
-        except (_TooCostly, QhullError):
-            gap, left = gap * _GAP_GROWTH, left + max(work.left, 0)
-    return None
+    slowest = np.abs(1 - np.linalg.eigvals(model.A + model.B @ certificate.K)).min()
+    gap = min(slowest / 4, _FIRST_GAP)
+    best, cost = _attempt(certificate, frame, gap, _WORK_TO_FIND / 2)
+    if best is None:
+        gap = min(gap * _GAP_RATIO**2, _LARGEST_GAP)
+        return _attempt(certificate, frame, gap, _WORK_TO_FIND - cost)[0]
+
+    left, gain = _WORK_TO_REFINE[n] - cost, np.inf
+    while gain > _WORTHWHILE_GAIN and left > 2 * cost:
+        gap /= _GAP_RATIO
+        finer, cost = _attempt(certificate, frame, gap, left)
+        if finer is None:
+            break
+        left, gain = left - cost, size(finer.H @ frame.T) / size(best.H @ frame.T)
+        best = finer if gain > 1 else best
+    return best
+
+
+def _attempt(
+    certificate: Certificate, frame: Frame, gap: float, work: float
+) -> tuple[Polytope | None, float]:
+    """The polytope for one gap, and the work that it took."""
+    cutter = _Cutter(certificate, frame, gap, work)
+    try:
+        polytope = cutter.run()
+    except (_TooCostly, QhullError):
+        polytope = None
+    return polytope, work - cutter.work
 
 
 class _Cutter:
     """Faces and vertices are held where the ellipsoid is the unit ball; actions are absolute."""
 
-    def __init__(self, certificate: Certificate, frame: Frame, gap: float, work: _Work) -> None:
+    def __init__(self, certificate: Certificate, frame: Frame, gap: float, work: float) -> None:
         self.certificate, self.frame, self.gap, self.work = certificate, frame, gap, work
         self.n, self.to_ball = len(frame.T), np.linalg.inv(frame.T)
         self.limits = action_limits(certificate.limits, frame)
@@ -77,9 +84,9 @@ class _Cutter:
         earlier, actions = np.zeros((1, self.n)), certificate.u_eq[None]
         while True:
             faces, vertices = _corners(faces)
-            if len(faces) > _MOST_FACES[self.n]:
+            if len(faces) > _MOST_FACES:
                 raise _TooCostly
-            self.work.spend(_WORK_PER_ROUND + len(vertices) * (self.n**2 + _WORK_PER_LEVEL * len(faces)))
+            self._spend(_WORK_PER_ROUND + len(vertices) * (self.n**2 / 2 + _WORK_PER_LEVEL * len(faces)))
             H = faces @ self.to_ball
             rows = with_room(with_limits(into_polytope(certificate, frame, H), self.limits), frame)
             x = certificate.x_eq + vertices @ frame.T.T
@@ -89,6 +96,11 @@ class _Cutter:
                 return Polytope(H, vertices @ frame.T.T, (actions - certificate.u_eq) * (1 - 1e-9))
             faces, earlier = np.vstack([faces, *cuts]), vertices
 
+    def _spend(self, work: float) -> None:
+        self.work -= work
+        if self.work < 0:
+            raise _TooCostly
+
     def _cuts(self, rows: Rows, vertices: Array, x: Array, actions: Array) -> list[Array]:
         """Faces that remove every vertex without a safe action. The others get one, in `actions`."""
         levels = self._relax(rows, x, actions)
@@ -97,7 +109,7 @@ class _Cutter:
         programs, every_row = Programs(rows, self.frame), np.ones(len(rows), bool)
         cuts = []
         while len(pending):
-            self.work.spend(_WORK_PER_PROGRAM * (3 if programs.is_curved else 1) + len(rows) / 5)
+            self._spend(_WORK_PER_PROGRAM * (3 if programs.is_curved else 1) + len(rows) / 5)
             i, pending = pending[0], pending[1:]
             answer = programs.deepest(x[i], actions[i], every_row)
             if answer is not None:
@@ -117,7 +129,7 @@ class _Cutter:
         self.n_cuts += 1
         evenness = 1 - 0.1 * (self.n_cuts * _GOLDEN % 1)
         spare = needed - np.linalg.norm(normal)
-        offset = needed - evenness * (min(self.gap, spare) if spare > self.gap / 100 else self.gap)
+        offset = needed - evenness * (min(self.gap, spare) if spare > _LEAST_DEPTH else self.gap)
         if not offset > 0:
             raise _TooCostly
         return normal / offset
