@@ -135,7 +135,7 @@ class _Job:
         if envelope.missing:
             notes.append(f"the region stops short of gaps in the data, such as {envelope.missing[0]}")
         return self._finish(
-            best.ellipsoids, "auto", best.risk, envelope.drift(), envelope.channel_evidence(), notes
+            best.ellipsoids, "auto", best.bounds.risk, envelope.drift(), best.bounds.channel_evidence(), notes
         )
 
     def as_printed(self, state: Array | None, action: Array | None) -> Certificate:

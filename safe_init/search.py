@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from safe_init.certificate import Certificate
 from safe_init.constraints import Constraints
 from safe_init.data.audit import list_rows
 from safe_init.errors import NotCertifiable, NotEnoughData
-from safe_init.learning.envelope import Envelope
+from safe_init.learning.envelope import Bounds, Envelope
 from safe_init.learning.learner import Learner
 from safe_init.synthesis.diagnosis import diagnose, is_stabilisable
 from safe_init.synthesis.ellipsoids import Ellipsoids, log_volume
@@ -29,14 +30,31 @@ class Attempt:
     """The design over one region. `slabs` are the rows s of the further limits |s·p| ≤ 1."""
 
     slabs: Array
-    envelope: Envelope
+    bounds: Bounds
     ellipsoids: Ellipsoids
-    risk: float
     certificate: Certificate | None
+
+    @property
+    def envelope(self) -> Envelope:
+        return self.bounds.envelope
 
     @property
     def score(self) -> float:
         return -np.inf if self.certificate is None else log_volume(self.certificate)
+
+    @cached_property
+    def is_good_enough(self) -> bool:
+        if self.certificate is None:
+            return False
+        ideal = self.ellipsoids.scaled(lipschitz=0.0, disturbance=0.0).at(self.certificate.alpha)
+        return ideal is None or self.score >= log_volume(ideal) + np.log(_GOOD_ENOUGH)
+
+    @cached_property
+    def floor(self) -> float:
+        """How far from feasible the noise puts it: below 1 is feasible, and infinite if L is too large."""
+        if self.certificate is not None:
+            return 0.0
+        return self.ellipsoids.quietest[1] if is_stabilisable(self.ellipsoids) else np.inf
 
 
 @dataclass(eq=False)
@@ -57,10 +75,8 @@ class RegionSearch:
         """The attempt with the largest ellipsoid; raises a refusal that explains itself if there is none."""
         d = len(self.point)
         whole = self._attempt(np.zeros((0, d)))
-        if whole is not None and whole.certificate is not None:
-            ideal = whole.ellipsoids.scaled(lipschitz=0.0, disturbance=0.0).at(whole.certificate.alpha)
-            if ideal is None or whole.score >= log_volume(ideal) + np.log(_GOOD_ENOUGH):
-                return whole
+        if whole is not None and whole.is_good_enough:
+            return whole
         arguments = np.zeros((0, d)) if whole is None else _steep_directions(whole.envelope)
         for directions in (arguments, np.eye(d)):
             if len(directions):
@@ -81,33 +97,45 @@ class RegionSearch:
         return attempt
 
     def _design(self, slabs: Array, envelope: Envelope, risk: float | None) -> Attempt:
-        model, shown = envelope.model(risk)
-        ellipsoids = Ellipsoids(model, self.constraints, self.sensor_error)
-        certificate = ellipsoids.largest() if self.alpha is None else ellipsoids.at(self.alpha)
-        return Attempt(slabs, envelope, ellipsoids, shown, certificate)
+        """The better of the designs for sectors with and without a gain."""
+        attempts = []
+        for flat in (False, True):
+            bounds = Bounds(envelope, risk, flat=flat)
+            ellipsoids = Ellipsoids(bounds.model, self.constraints, self.sensor_error)
+            certificate = ellipsoids.largest() if self.alpha is None else ellipsoids.at(self.alpha)
+            attempts.append(Attempt(slabs, bounds, ellipsoids, certificate))
+            if not bounds.model.n_channels or attempts[-1].is_good_enough:
+                break
+        sloped, level = attempts[0], attempts[-1]
+        if level.certificate is None:
+            # Of two failures, the one that comes closer explains more; a steep plant is not called noisy.
+            return level if sloped.floor < np.inf and level.floor < sloped.floor else sloped
+        return level if level.score > sloped.score + np.log(_WORTHWHILE) else sloped
 
     def _shrink(self, directions: Array, whole: Attempt | None) -> None:
         """Narrow the region along all these directions, until the ellipsoid stops growing or rows run out."""
         frame = self.learner.frame
         rows = frame.z - frame.from_plant(self.point) if whole is None else whole.envelope.domain.rows
         reach = np.maximum(np.abs(rows @ directions.T).max(axis=0), 1e-9)
-        score, misses = -np.inf if whole is None else whole.score, 0
+        tried, misses = [] if whole is None else [whole], 0
         for share in _SHARES:
             attempt = self._attempt(directions / (share * reach[:, None]))
             misses = 0 if attempt else misses + 1
-            if misses == 3 or (attempt and attempt.score < score):
+            if misses == 3:
                 return
-            score = attempt.score if attempt else score
+            if attempt is not None:
+                if any(attempt.score < other.score or attempt.floor > 1.5 * other.floor for other in tried):
+                    return
+                tried.append(attempt)
 
     def _loosened(self, best: Attempt) -> Attempt:
         """Widen one slab at a time again, wherever that enlarges the ellipsoid."""
         if not 1 < len(best.slabs) <= 8:
             return best
         for i in range(len(best.slabs)):
+            widening = np.where(np.arange(len(best.slabs)) == i, 1.35, 1.0)[:, None]
             for _ in range(3):
-                wider = self._attempt(
-                    best.slabs / np.where(np.arange(len(best.slabs)) == i, 1.35, 1.0)[:, None]
-                )
+                wider = self._attempt(best.slabs / widening)
                 if wider is None or wider.score < best.score + 0.02:
                     break
                 best = wider
@@ -118,7 +146,7 @@ class RegionSearch:
             return self._gaps[0]
         names = self.learner.frame.names[: self.constraints.n_states]
         first = self._attempts[0]
-        stable = [attempt for attempt in self._attempts if is_stabilisable(attempt.ellipsoids)]
+        stable = [attempt for attempt in self._attempts if attempt.floor < np.inf]
         diagnosis = diagnose(first.ellipsoids, self.alpha, names)
         parts = [str(diagnosis.error)]
         if len(first.slabs):
@@ -128,9 +156,9 @@ class RegionSearch:
             parts.append(f"In a smaller region: {diagnosis.error}")
         elif len(self._attempts) > 1:
             parts.append("No smaller region that the rows cover does better.")
-        if diagnosis.is_noise:
-            parts.append(f"The noisiest are {list_rows(stable[0].envelope.noisiest_rows(5))}.")
-            parts.append(self._risk_that_works(stable))
+        if diagnosis.is_noise and stable:
+            parts.append(f"The noisiest are {list_rows(stable[0].bounds.noisiest_rows(5))}.")
+            parts.append(self._risk_that_works(stable[:3]))
         if first.envelope.missing:
             parts.append(f"The region was cut short where data is missing: {first.envelope.missing[0]}.")
         return type(diagnosis.error)(" ".join(parts))
@@ -153,12 +181,11 @@ class RegionSearch:
 
 def _steep_directions(envelope: Envelope) -> Array:
     """The distinct directions along which the channels that matter most are nonlinear."""
-    basis = envelope.dynamics.structure.basis
     weights = [
-        np.linalg.norm(column) * (sector.gain + sector.offset) * np.linalg.norm(sector.metric, axis=1) ** 2
-        for column, sector in zip(basis.T, envelope.sectors, strict=True)
+        np.linalg.norm(column) * np.ptp(np.r_[band.lowest, band.highest]) * (band.metric**2).sum(axis=1)
+        for column, band in zip(envelope.dynamics.structure.basis.T, envelope.bands, strict=True)
     ]
-    rows, weight = np.vstack([sector.metric for sector in envelope.sectors]), np.concatenate(weights)
+    rows, weight = np.vstack([band.metric for band in envelope.bands]), np.concatenate(weights)
     kept = np.zeros((0, rows.shape[1]))
     for i in np.argsort(-weight, kind="stable"):
         direction = rows[i] / np.linalg.norm(rows[i])

@@ -74,7 +74,7 @@ def _statistical(evidence: Evidence | None) -> list[tuple[str, str]]:
     rows = [
         (
             "rows",
-            f"{evidence.checked:,} of {evidence.rows:,} checked, and {evidence.unexplained:,} of those do not "
+            f"{evidence.checked:,} of {evidence.rows:,} checked, and {evidence.unexplained:,} do not "
             f"fit; left out: {evidence.outside_limits:,} outside the limits, "
             f"{evidence.outside_region:,} outside the region",
         )

@@ -1,97 +1,90 @@
-"""The bounds learned over one region, and the model that they give at any risk."""
+"""What is learned over one region, and the model that it gives at any risk."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from safe_init._arrays import Array
 from safe_init.constraints import Constraints
 from safe_init.errors import NotEnoughData
 from safe_init.evidence import ChannelEvidence, SlopeDensity
+from safe_init.learning.band import Band, Domain
 from safe_init.learning.dynamics import Dynamics
 from safe_init.learning.frame import Frame
 from safe_init.learning.noise import quantile_bound, shown_risk, spare_rows, tail_bound
 from safe_init.learning.operating_point import is_at_rest
-from safe_init.learning.sector import Domain, Sector
+from safe_init.learning.sector import Sector, fit_sector
 from safe_init.learning.structure import RESOLUTION
 from safe_init.model import LureModel
 
 
 @dataclass(frozen=True, eq=False)
 class Envelope:
-    """One sector for each channel of `dynamics`, over a domain around the operating `point`.
+    """One band for each channel of `dynamics`, over a domain around the operating `point`.
 
-    `fitted` says which of the rows of `dynamics` are the domain's. `missing` lists the gaps that were cut off.
+    `index` holds the archive's numbers of the domain's rows, and `missing` the gaps that were cut off.
     """
 
     frame: Frame
     dynamics: Dynamics
     point: Array
     domain: Domain
-    fitted: Array
-    sectors: tuple[Sector, ...]
+    index: NDArray[np.intp]
+    bands: tuple[Band, ...]
     missing: tuple[str, ...]
-
-    def model(self, risk: float | None) -> tuple[LureModel, float]:
-        """The model in the plant's units, and the risk that the rows show for it."""
-        frame, structure, n = self.frame, self.dynamics.structure, self.frame.n_states
-        disturbance, shown = self._disturbance(risk)
-        slopes = structure.known + structure.basis @ [sector.slope for sector in self.sectors]
-        AB = np.eye(*slopes.shape) + slopes * frame.scale[:n, None] / frame.scale
-        channels = [self._in_plant_units(i) for i in self._nonlinear]
-        normals = self.domain.H / frame.scale
-        model = LureModel(
-            AB[:, :n],
-            AB[:, n:],
-            np.reshape([column for column, _, _ in channels], (-1, n)).T,
-            [q[:, :n] for _, q, _ in channels],
-            [q[:, n:] for _, q, _ in channels],
-            lipschitz=[
-                self.sectors[i].gain * unit for i, (_, _, unit) in zip(self._nonlinear, channels, strict=True)
-            ],
-            disturbance=disturbance * frame.scale[:n],
-            x_eq=self.point[:n],
-            u_eq=self.point[n:],
-            region=Constraints(normals[:, :n], normals[:, n:], self.domain.h + normals @ self.point),
-        )
-        return model, shown
-
-    def channel_evidence(self) -> tuple[ChannelEvidence, ...]:
-        evidence = []
-        for i in self._nonlinear:
-            estimate, unit = self.sectors[i].lipschitz, self._in_plant_units(i)[2]
-            assert estimate is not None
-            grid, density = (
-                np.multiply(estimate.density.grid, unit),
-                np.divide(estimate.density.density, unit),
-            )
-            rescaled = SlopeDensity(
-                tuple(grid.tolist()), tuple(density.tolist()), estimate.density.level / unit
-            )
-            evidence.append(ChannelEvidence(estimate.value * unit, rescaled))
-        return tuple(evidence)
 
     def drift(self) -> Array:
         """The step at the operating point, in the plant's units; zero if it cannot be told from rest."""
         step = self.dynamics.step(self.domain.origin) * self.frame.scale[: self.frame.n_states]
         return np.zeros_like(step) if is_at_rest(self.dynamics, self.domain.origin) else step
 
-    def noisiest_rows(self, count: int) -> Array:
-        """The archive's indices of the rows that lie farthest outside the sectors."""
-        worst = np.argsort(-self._excess().max(axis=1))[:count]
-        return self.frame.index[self.dynamics.rows][self.fitted][worst]
 
-    @property
-    def _nonlinear(self) -> list[int]:
-        return [i for i, sector in enumerate(self.sectors) if sector.gain > 0]
+class Bounds:
+    """The sectors and the disturbance bound of an envelope: its `model`, and the `risk` that the rows show.
 
-    def _disturbance(self, risk: float | None) -> tuple[Array, float]:
-        basis, rows = self.dynamics.structure.basis, len(self.domain.rows)
+    By default the parts of the disturbance are added up. With a `risk`, w̄ is one quantile of the whole
+    residual, and doubt about the function is covered by that same allowance, not on top of it.
+    """
+
+    def __init__(self, envelope: Envelope, risk: float | None, *, flat: bool = False) -> None:
+        self.envelope, self._frame, self._structure = envelope, envelope.frame, envelope.dynamics.structure
+        allowances = np.array(
+            [0.0 if risk is None else np.quantile(np.abs(band.errors), 1 - risk) for band in envelope.bands]
+        )
+        self.sectors: list[Sector] = [
+            fit_sector(band, allowance=allowance, flat=flat)
+            for band, allowance in zip(envelope.bands, allowances, strict=True)
+        ]
+        self._nonlinear = [i for i, sector in enumerate(self.sectors) if sector.gain > 0]
+        disturbance, self.risk = self._disturbance(risk, allowances)
+        self.model = self._model(disturbance)
+
+    def channel_evidence(self) -> tuple[ChannelEvidence, ...]:
+        evidence = []
+        for i in self._nonlinear:
+            sector, unit = self.sectors[i], self._in_plant_units(i)[2]
+            estimate = self.envelope.bands[i].lipschitz(sector.slope, sector.metric)
+            density = SlopeDensity(
+                tuple(unit * slope for slope in estimate.density.grid),
+                tuple(height / unit for height in estimate.density.density),
+                estimate.density.level / unit,
+            )
+            evidence.append(ChannelEvidence(unit * estimate.value, density))
+        return tuple(evidence)
+
+    def noisiest_rows(self, count: int) -> NDArray[np.intp]:
+        """The archive's numbers of the rows that lie farthest outside the sectors."""
+        return self.envelope.index[np.argsort(-self._excess().max(axis=1))[:count]]
+
+    def _disturbance(self, risk: float | None, allowances: Array) -> tuple[Array, float]:
+        envelope, basis = self.envelope, self._structure.basis
+        rows = len(envelope.index)
         offsets = np.abs(basis) @ [sector.offset for sector in self.sectors]
-        systematic = np.abs(self.dynamics.step(self.domain.origin)) + offsets + RESOLUTION
-        noise = self.dynamics.errors[self.fitted] @ basis.T
+        systematic = np.abs(envelope.dynamics.step(envelope.domain.origin)) + offsets + RESOLUTION
+        noise = np.transpose([band.errors for band in envelope.bands]) @ basis.T
         thresholds = max(int((np.abs(noise).max(axis=0) > RESOLUTION).sum()), 1)
         if risk is None:
             return systematic + tail_bound(noise), shown_risk(rows, thresholds)
@@ -100,40 +93,54 @@ class Envelope:
             least = shown_risk(rows, thresholds)
             raise NotEnoughData(
                 f"The archive is too short to show risk={risk:g}: its {rows:,} distinct rows in the covered "
-                f"region show no less than {1.005 * least:.3g}. About {rows * least / risk:,.0f} would be needed."
+                f"region show no less than {1.005 * least:.3g}. About {rows * least / risk:,.0f} are needed."
             )
-        # One quantile of the whole excess: separate margins for each part would add up to far more.
         excess = self._excess()
         bound = quantile_bound(excess, systematic, spare) + RESOLUTION
         return bound, shown_risk(rows, thresholds + int((excess > bound).any(axis=1).sum()))
 
     def _excess(self) -> Array:
         """|w| for each row and state, once φ has taken up all that its sector allows."""
-        rows, structure = self.domain.rows, self.dynamics.structure
-        beyond = self.dynamics.measured[self.fitted] + np.linalg.solve(
-            structure.basis, structure.known @ self.domain.origin
-        )
+        domain, basis = self.envelope.domain, self._structure.basis
+        beyond = np.transpose([band.measured for band in self.envelope.bands])
+        beyond += np.linalg.solve(basis, self._structure.known @ domain.origin)
         for i, sector in enumerate(self.sectors):
-            beyond[:, i] -= rows @ sector.slope
-            beyond[:, i] -= np.clip(beyond[:, i], -sector.width(rows), sector.width(rows))
-        return np.abs(beyond @ structure.basis.T)
+            beyond[:, i] -= domain.rows @ sector.slope
+            beyond[:, i] -= np.clip(beyond[:, i], -sector.width(domain.rows), sector.width(domain.rows))
+        return np.abs(beyond @ basis.T)
+
+    def _model(self, disturbance: Array) -> LureModel:
+        n, scale, point = self._frame.n_states, self._frame.scale, self.envelope.point
+        slopes = self._structure.known + self._structure.basis @ [sector.slope for sector in self.sectors]
+        A, B = np.hsplit(np.eye(*slopes.shape) + slopes * scale[:n, None] / scale, [n])
+        channels = {i: self._in_plant_units(i) for i in self._nonlinear}
+        normals = self.envelope.domain.H / scale
+        return LureModel(
+            A,
+            B,
+            np.reshape([column for column, _, _ in channels.values()], (-1, n)).T,
+            [q[:, :n] for _, q, _ in channels.values()],
+            [q[:, n:] for _, q, _ in channels.values()],
+            lipschitz=[unit * self.sectors[i].gain for i, (_, _, unit) in channels.items()],
+            disturbance=disturbance * scale[:n],
+            x_eq=point[:n],
+            u_eq=point[n:],
+            region=Constraints(normals[:, :n], normals[:, n:], self.envelope.domain.h + normals @ point),
+        )
 
     def _in_plant_units(self, i: int) -> tuple[Array, Array, float]:
-        """Gᵢ, [Cqᵢ Dqᵢ], and the factor that takes a gain to them. Learned ones have a leading entry of 1."""
-        structure, scale, metric = self.dynamics.structure, self.frame.scale, self.sectors[i].metric
-        column = structure.basis[:, i] * scale[: self.frame.n_states]
+        """Gᵢ, [Cqᵢ Dqᵢ], and the factor that takes a gain to them. Learned ones lead with an entry of 1."""
+        structure, scale, metric = self._structure, self._frame.scale, self.sectors[i].metric
+        column = structure.basis[:, i] * scale[: self._frame.n_states]
         size = 1.0 if i < structure.n_declared else abs(column[_leading(structure.basis[None, :, i])])
         declared = structure.arguments[i]
         if declared is not None and len(declared) == 1:
-            return (
-                column / size,
-                declared / scale,
-                float(size * np.linalg.norm(metric) / np.linalg.norm(declared)),
-            )
-        q = metric / scale
-        leading = q[:, _leading(metric)]
-        length = np.linalg.norm(leading)
-        return column / size, q * np.where(leading < 0, -1.0, 1.0)[:, None] / length, float(size * length)
+            q, length = declared / scale, np.linalg.norm(metric) / np.linalg.norm(declared)
+        else:
+            leading = (metric / scale)[:, _leading(metric)]
+            length = np.linalg.norm(leading)
+            q = metric / scale * np.where(leading < 0, -1.0, 1.0)[:, None] / length
+        return column / size, q, float(size * length)
 
 
 def _leading(rows: Array) -> int:

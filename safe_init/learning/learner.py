@@ -11,12 +11,12 @@ from safe_init._arrays import Array, Mask
 from safe_init.constraints import Constraints
 from safe_init.data.audit import require_excitation, rows_needed
 from safe_init.errors import NotEnoughData
+from safe_init.learning.band import Band, Domain
 from safe_init.learning.dynamics import Dynamics, unit_rows
 from safe_init.learning.envelope import Envelope
 from safe_init.learning.frame import Frame, satisfied
-from safe_init.learning.probes import corners, spread_evenly
+from safe_init.learning.probes import spread_evenly, without_idle_faces
 from safe_init.learning.region import Axes, Coverage
-from safe_init.learning.sector import Domain, bound_channel
 from safe_init.learning.structure import Structure
 from safe_init.prior import Prior
 
@@ -58,7 +58,7 @@ class Learner:
                 rows[wanted], H, h, Axes(frame.names, point, frame.scale), limits.n_inputs, rng
             )
             H, h, missing = coverage.H, coverage.h, coverage.missing
-        H, h = _without_idle_faces(H, h)
+        H, h = without_idle_faces(H, h)
         inside = wanted & satisfied(H, h + 1e-6, rows)
         if inside.sum() < rows_needed(len(origin)):
             raise NotEnoughData(
@@ -66,16 +66,14 @@ class Learner:
             )
 
         dynamics = self._fit_for(wanted)
-        fitted = np.flatnonzero(inside[dynamics.rows])
         domain = Domain(origin, H, h, rows[inside], spread_evenly(H, h, rows[inside], 500, rng))
-        sectors = tuple(
-            bound_channel(
-                channel, domain, dynamics.measured[fitted, i], dynamics.errors[fitted, i], self._beta, rng
-            )
+        measured, errors = dynamics.measured[inside[dynamics.rows]], dynamics.errors[inside[dynamics.rows]]
+        bands = tuple(
+            Band(channel, domain, measured[:, i], errors[:, i], self._beta, self._seed)
             for i, channel in enumerate(dynamics.channels)
         )
         self._tick()
-        return Envelope(frame, dynamics, point, domain, fitted, sectors, tuple(missing))
+        return Envelope(frame, dynamics, point, domain, frame.index[inside], bands, tuple(missing))
 
     def _fit_whole(self, prior: Prior) -> Dynamics:
         structure = Structure.of(self.frame, prior)
@@ -119,15 +117,3 @@ class Learner:
 
 def _argument_names(channel: int, size: int) -> list[str]:
     return [f"q[{k}] of channel {channel}" for k in range(size)]
-
-
-def _without_idle_faces(H: Array, h: Array) -> tuple[Array, Array]:
-    """Drops faces that repeat a nearer one, or that lie well clear of the polytope."""
-    order = np.argsort(h, kind="stable")
-    repeats = np.triu(np.abs(H[order, None] - H[order]).max(axis=2) < 1e-12, k=1).any(axis=0)
-    H, h = H[order][~repeats], h[order][~repeats]
-    reached = corners(H, h, H)
-    if len(reached) <= len(h):
-        return H, h
-    touched = (reached @ H.T).max(axis=0) > h - 0.02
-    return H[touched], h[touched]

@@ -5,6 +5,8 @@ import numpy as np
 
 from safe_init._arrays import Array
 
+_FAR = 1e4
+
 
 def spread_evenly(H: Array, h: Array, starts: Array, count: int, rng: np.random.Generator) -> Array:
     """Nearly uniform points, by Gibbs sampling from `starts`, which lie inside.
@@ -32,7 +34,7 @@ def corners(H: Array, h: Array, directions: Array) -> Array:
     found = [np.zeros(H.shape[1])]
     for direction in directions:
         # The nearest point to a very distant one: a linear program, at a fraction of an LP solver's overhead.
-        target = 1e4 * direction / (np.linalg.norm(direction) + 1e-300)
+        target = _FAR * direction / (np.linalg.norm(direction) + 1e-300)
         point, _, status, _ = daqp.solve(identity, -target, np.ascontiguousarray(H), h.copy(), lower)
         if status > 0:
             found.append(point)
@@ -44,3 +46,16 @@ def directions_in(span: Array, count: int, rng: np.random.Generator) -> Array:
     mixes = rng.standard_normal((count if len(span) > 1 else 0, len(span)))
     directions = np.vstack([span, mixes @ span])
     return np.vstack([directions, -directions])
+
+
+def without_idle_faces(H: Array, h: Array) -> tuple[Array, Array]:
+    """Drops faces that repeat a nearer one, or that lie clear of the polytope. Rows of H have length 1."""
+    order = np.argsort(h, kind="stable")
+    repeats = np.triu(np.abs(H[order, None] - H[order]).max(axis=2) < 1e-12, k=1).any(axis=0)
+    H, h = H[order][~repeats], h[order][~repeats]
+    reached = corners(H, h, H)
+    if len(reached) <= len(h):
+        return H, h
+    # The corners fall short of the farthest point by at most ‖p‖² / (2 _FAR).
+    touched = (reached @ H.T).max(axis=0) > h - 4 * H.shape[1] / _FAR
+    return H[touched], h[touched]

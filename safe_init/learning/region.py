@@ -13,12 +13,12 @@ from safe_init.data.audit import rows_needed
 from safe_init.errors import NotEnoughData
 from safe_init.learning.frame import satisfied, some_rows
 from safe_init.learning.gaps import Gap, find_gaps
-from safe_init.learning.probes import spread_evenly
+from safe_init.learning.probes import spread_evenly, without_idle_faces
 
 _PROBES = 8000
 _ROWS = 20_000
 _ROUNDS = 25
-_FACES_PER_COLUMN = 10
+_FACES_PER_COLUMN = 16
 # An empty corner above the larger share is never left. Smaller ones go too, while there are faces to spare.
 _LARGE_CORNER, _SMALL_CORNER = 0.0075, 0.002
 _SHRINK = 0.88
@@ -47,7 +47,7 @@ class Coverage:
     """Cuts the polytope H p ≤ h down to what the rows cover. The origin is the operating point.
 
     Volumes are measured with evenly spread probes. An empty corner is cut at the last row; a gap is cut off
-    together with what lies behind it; where no cut helps, the whole region shrinks. `missing` lists the gaps.
+    together with what lies behind it; where no cut helps, the sparsest faces move in. `missing` lists the gaps.
     """
 
     def __init__(
@@ -75,9 +75,19 @@ class Coverage:
         probes[0] = 0
         kept, has_large_corner = self._cut_corners(probes)
         if has_large_corner:
-            self.h = self.h * _SHRINK
-            return False
-        return kept.mean() > 0.8 and not self._cut_gaps(probes[kept])
+            self._shrink(probes[kept])
+        elif kept.mean() > 0.8 and not self._cut_gaps(probes[kept]):
+            return True
+        self.H, self.h = without_idle_faces(self.H, self.h)
+        return False
+
+    def _shrink(self, probes: Array) -> None:
+        """Move in the faces that have the fewest rows near them for their volume."""
+        near_rows, near_probes = (
+            (points @ self.H.T > _SHRINK * self.h).mean(axis=0) for points in (self._rows, probes)
+        )
+        density = near_rows / (near_probes + 1 / len(probes))
+        self.h = np.where(density <= np.median(density), _SHRINK * self.h, self.h)
 
     def _keep_rows_inside(self) -> None:
         self._all_rows = self._all_rows[satisfied(self.H, self.h + 1e-7, self._all_rows)]
@@ -109,8 +119,9 @@ class Coverage:
         while kept.mean() > 0.3:
             largest = counts.argmax()
             share = counts[largest] / kept.sum()
-            if share <= small or len(self.h) >= self._most_faces:
-                return kept, bool(share > max(_LARGE_CORNER, 10 / len(self._rows)))
+            is_large = share > max(_LARGE_CORNER, 10 / len(self._rows))
+            if share <= small or len(self.h) >= (self._most_faces if is_large else self._most_faces // 2):
+                return kept, bool(is_large)
             self._add_face(normals[largest], float(np.concatenate(last)[largest]))
             gone = kept & beyond[largest]
             counts, kept = counts - beyond[:, gone].sum(axis=1), kept & ~gone
@@ -144,10 +155,9 @@ class Coverage:
                 stuck = True
             else:
                 self._add_face(*face)
-                self._most_faces += 1
                 kept &= probes @ face[0] < face[1]
         if stuck and kept.all():
-            self.h = self.h * _SHRINK
+            self._shrink(probes)
         return stuck or not kept.all()
 
     def _refusal(self, reason: str) -> NotEnoughData:

@@ -31,7 +31,7 @@ def diagnose(ellipsoids: Ellipsoids, alpha: float | None, state_names: Sequence[
         return Diagnosis(_infeasible(mode))
     if not is_stabilisable(ellipsoids):
         return Diagnosis(_infeasible(_too_steep(ellipsoids)))
-    floor = ellipsoids.quietest()[1]
+    floor = ellipsoids.quietest[1]
     if not 0.99 < floor < np.inf:
         return Diagnosis(_solver_failed())
     return _too_noisy(ellipsoids, 0.98 / np.sqrt(floor))
@@ -112,8 +112,8 @@ def _too_steep(ellipsoids: Ellipsoids) -> str:
 def _too_noisy(ellipsoids: Ellipsoids, factor: float) -> Diagnosis:
     model = ellipsoids.model
     reason = (
-        f"the noise is too large for these limits. The disturbance bound is {show(model.disturbance)} a step, "
-        f"and the most that could be borne is about {show(factor * model.disturbance)}"
+        f"the noise is too large for these limits. The disturbance bound is {show(model.disturbance)} a "
+        f"step, and the most that could be borne is about {show(factor * model.disturbance)}"
     )
     if model.lipschitz.any():
         reason += f", beside a Lipschitz bound of L = {show(model.lipschitz)}"

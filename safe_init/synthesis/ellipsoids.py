@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 from enum import Enum, auto
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -87,7 +88,7 @@ class Ellipsoids:
                 break
         if len(volumes) > 1 and max(volumes.values()) == -np.inf:
             # Near the most noise that can be borne, the rates that work are a narrow band.
-            speed = self.quietest()[0]
+            speed = self.quietest[0]
             volumes[speed] = self._log_volume(speed)
         for slower, speed in zip(SLOW_SPEEDS, (SPEEDS[0], *SLOW_SPEEDS), strict=False):
             stalled = max(volumes.values()) == -np.inf and self.tried[self.alpha(speed)] is Obstacle.GAIN
@@ -117,6 +118,7 @@ class Ellipsoids:
                 fast = middle
         return chosen
 
+    @cached_property
     def quietest(self) -> tuple[float, float]:
         """The speed at which the most disturbance can be borne, and the lowest floor there."""
         floors: dict[float, float] = {}
@@ -197,7 +199,7 @@ def _obstacle(programme: Programme, alpha: float) -> Obstacle | None:
 
 
 def _natural_scale(model: LureModel, faces: Array) -> Array:
-    """A size for each state and input: the distance to its nearest limit, or else what its couplings imply."""
+    """A size for each state and input: the distance to its nearest limit, or what its couplings imply."""
     with np.errstate(divide="ignore"):
         scale = 1 / np.abs(faces).max(axis=0, initial=0.0)
     n = model.n_states
