@@ -10,11 +10,11 @@ from safe_init._arrays import Array
 from safe_init.errors import BadData
 from safe_init.evidence import SlopeDensity
 
+# Assumption 5 asks for a smooth kernel, which rules out the box, the triangle and Epanechnikov's.
 KERNELS: dict[str, Callable[[Array], Array]] = {
     "gaussian": lambda t: np.exp(-np.minimum(t * t, 1200) / 2) / np.sqrt(2 * np.pi),
-    "epanechnikov": lambda t: 0.75 * np.maximum(1 - t * t, 0),
-    "triangular": lambda t: np.maximum(1 - np.abs(t), 0),
-    "tophat": lambda t: 0.5 * (np.abs(t) <= 1),
+    "logistic": lambda t: 0.25 / np.cosh(np.minimum(np.abs(t), 600) / 2) ** 2,
+    "quadweight": lambda t: 315 / 256 * np.maximum(1 - t * t, 0) ** 4,
 }
 
 _BINS = 400
@@ -82,7 +82,7 @@ def level_set(
     the last crossing, so that gaps among the small slopes do not widen the margin.
     """
     centres, counts = _binned(slopes)
-    reach = bandwidth * (1.5 + np.sqrt(2 * max(-np.log(level) - np.log(bandwidth), 0.0)))
+    reach = bandwidth * _reach(kernel, level * bandwidth)
     grid = np.linspace(centres[0] - reach, centres[-1] + reach, _GRID)
     bumps = KERNELS[kernel]((grid - centres[:, None]) / bandwidth) / (len(slopes) * bandwidth)
     density = counts @ bumps
@@ -107,6 +107,12 @@ def hausdorff(first: Array, second: Array) -> float:
     """The Hausdorff distance between two finite sets of numbers."""
     gaps = np.abs(first[:, None] - second)
     return float(max(gaps.min(axis=0).max(), gaps.min(axis=1).max()))
+
+
+def _reach(kernel: str, height: float) -> float:
+    """How many bandwidths out the kernel has fallen below `height`, with one to spare."""
+    distances = np.arange(1.0, 600.0)
+    return float(distances[KERNELS[kernel](distances) >= height].max(initial=0.0)) + 2
 
 
 def _binned(slopes: Array) -> tuple[Array, Array]:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from safe_init._arrays import Array
-from safe_init.errors import BadData, NotCertifiable
+from safe_init.errors import NotEnoughData
 from safe_init.learning.lipschitz_bound import (
     LipschitzEstimate,
     bound_slope,
@@ -47,7 +47,7 @@ def default_estimate(
 def _check_enough_rows(q: Array) -> None:
     needed = 2 * q.shape[1] + _SPARE_ROWS
     if len(np.unique(q[:_LONG], axis=0)) < needed and (found := len(np.unique(q, axis=0))) < needed:
-        raise BadData(
+        raise NotEnoughData(
             f"Too few samples: telling slope from noise in {q.shape[1]} dimension(s) takes at least {needed} "
             f"distinct rows of q inside the domain, but there are {found}."
         )
@@ -80,12 +80,12 @@ def _check_coverage(q: Array, low: Array, high: Array) -> None:
     # Uniform samples stop short of an edge by 9/N of the width once in 10,000 times.
     if unseen.max() > min(max(_UNSEEN_SHARE, 9 / len(q)), 0.3):
         j = int(unseen.argmax())
-        raise NotCertifiable(
+        raise NotEnoughData(
             f"Column {j} of q spans only [{q[:, j].min():.4g}, {q[:, j].max():.4g}] of the domain "
             f"[{low[j]:.4g}, {high[j]:.4g}], and φ may be steeper beyond. Sample there, or narrow the domain."
         )
     if len(_span(q)) < q.shape[1]:
-        raise NotCertifiable(
+        raise NotEnoughData(
             "The columns of q depend linearly on each other, so the samples show nothing of φ in the rest of "
             "the domain. Vary the columns independently, or leave the domain out."
         )

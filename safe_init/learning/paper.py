@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from safe_init._arrays import Array, Mask, matrix
-from safe_init.errors import BadData, NotCertifiable
+from safe_init.errors import BadData, NotCertifiable, NotEnoughData
 from safe_init.learning.level_set import KERNELS, cross_validate, largest_slopes, level_set
 from safe_init.learning.lipschitz_bound import LipschitzEstimate, flat_density
 from safe_init.model import LureModel
@@ -23,6 +23,7 @@ LEVEL = 1e-4
 BOOTSTRAPS = 100
 MOST_ROWS = 20_000  # Every pair of rows gives a slope.
 _FEWEST_ROWS = 4
+_PRUNED = 400.0  # ARD's precision for a weight of 0.05 on standardised data: smaller ones are dropped.
 _BANDWIDTHS = np.geomspace(1 / 200, 1 / 2, 13)  # In units of the slopes' range.
 
 
@@ -70,7 +71,9 @@ def relevant_inputs(z: Array, phi: Array) -> Mask:
 
     # Its pruning threshold is absolute, so it is given standardised data.
     spread = z.std(axis=0)
-    fit = ARDRegression().fit(z / np.where(spread > 0, spread, 1.0), phi / (phi.std() or 1.0))
+    fit = ARDRegression(threshold_lambda=_PRUNED).fit(
+        z / np.where(spread > 0, spread, 1.0), phi / (phi.std() or 1.0)
+    )
     return np.asarray(fit.coef_ != 0)
 
 
@@ -118,7 +121,7 @@ def _linear_part(prior: Prior, x: Array, u: Array, x_next: Array) -> tuple[Array
 
 def _check_size(rows: int) -> None:
     if rows < _FEWEST_ROWS:
-        raise BadData(f"Too few samples: the paper's method needs {_FEWEST_ROWS} rows, but has {rows}.")
+        raise NotEnoughData(f"Too few samples: the paper's method needs {_FEWEST_ROWS} rows, but has {rows}.")
     if rows > MOST_ROWS:
         raise BadData(
             f"The paper's method compares every pair of rows, so it takes at most {MOST_ROWS:,}, but has "
@@ -130,7 +133,7 @@ def _check_single_valued(q: Array, phi: Array) -> None:
     """Copies of a row are harmless, but two values at one q make (12) divide by zero."""
     _, first, group = np.unique(q, axis=0, return_index=True, return_inverse=True)
     if len(first) == 1:
-        raise BadData("Every row of q is the same, so there is no slope to take.")
+        raise NotEnoughData("Every row of q is the same, so there is no slope to take.")
     differs = np.abs(phi - phi[first[group]]) > 1e-12 * np.abs(phi).max()
     if differs.any():
         row = int(differs.argmax())

@@ -20,7 +20,6 @@ _FEWEST_SPARE_ROWS = 5
 _GAIN = 3.0  # The log evidence that each further direction has to earn.
 _EXACT = 1e-4  # Noise below this share of the nonlinear part's size is the fit's own error.
 _FAINT = 0.02  # Share of the gradient's variance below which a direction is put to the test.
-_FINER = 16.0
 _FLATTEST = 0.08  # The rows' least spread, in length scales. Below it the kernel is lost in rounding.
 
 
@@ -79,9 +78,8 @@ def _searched(affine: Regression) -> Regression:
     for pattern in patterns:
         if np.count_nonzero(pattern.directions) <= 2 and pattern.strength > patterns[0].strength / 3:
             hint |= pattern.directions.any(axis=0)
-    fit = _narrowed(
-        _turned(_best(affine, _regress(affine, _full_rank(_relevance(affine, z, z).search(hint)))))
-    )
+    found = _regress(affine, _full_rank(_relevance(affine, z, z).search(hint)))
+    fit = _narrowed(_turned(_best(affine, found)))
     # The search saw few rows. Whatever all the rows show that it missed is put back.
     for _ in range(3):
         if fit.variance < _EXACT**2 or (wider := _widened(fit, find_patterns(z, fit.residual))) is fit:
@@ -136,9 +134,20 @@ def _widened(fit: Regression, patterns: list[Pattern]) -> Regression:
             size = np.linalg.norm(z @ known.T) / np.linalg.norm(z @ extra.T) if len(known) else 1.0
             W = np.vstack([known, min(size / 2, 1.0) * extra])
             tuned = _relevance(fit, z, z @ W.T).refined(W)
-            return _best(fit, _regress(fit, _full_rank(tuned)), _regress(fit, _full_rank(W)))
+            tried = [tuned, W] if len(known) else [tuned, W, _finest(z, W)]
+            return _best(fit, *(_regress(fit, _full_rank(directions)) for directions in tried))
     # A pattern along the known directions is finer than their length scale.
-    return _best(fit, _regress(fit, _FINER * known)) if patterns else fit
+    return _best(fit, _regress(fit, _finest(z, known))) if patterns and len(known) else fit
+
+
+def _finest(z: Array, W: Array) -> Array:
+    """W at about the shortest length scale that the centres can resolve."""
+    return W * _CENTRES ** (1 / len(W)) / (10 * _spread(z, W))
+
+
+def _spread(z: Array, W: Array) -> float:
+    """The rows' standard deviation, in length scales, along the direction where it is largest."""
+    return float((z @ W.T).std(axis=0).max()) + 1e-300
 
 
 def _new_rows(known: Array, candidates: Array) -> Array:
@@ -170,13 +179,13 @@ def _regress(earlier: Regression, directions: Array) -> Regression:
     """The fit of all rows along these directions, at the length scale that those rows favour."""
     if not len(directions):
         return earlier
-    spread = float((earlier.sample.z @ directions.T).std(axis=0).max()) + 1e-300
-    directions, centres = _placed(earlier, directions * max(1.0, _FLATTEST / spread))
+    z = earlier.sample.z
+    directions, centres = _placed(earlier, directions * max(1.0, _FLATTEST / _spread(z, directions)))
     fit = Regression(earlier.sample, directions, centres)
     for factor in (2.0, 0.5):
         start = fit
         for _ in range(4):
-            too_flat = factor * (fit.sample.z @ fit.directions.T).std(axis=0).max() < _FLATTEST
+            too_flat = factor * _spread(z, fit.directions) < _FLATTEST
             if too_flat or fit.variance < (_EXACT / 10) ** 2:
                 break
             trial = Regression(earlier.sample, factor * fit.directions, centres)

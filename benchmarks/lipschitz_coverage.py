@@ -1,0 +1,140 @@
+"""How often, and by how much, each estimator exceeds a known Lipschitz constant.
+
+python benchmarks/lipschitz_coverage.py [--seeds 50] [--first-seed 1000] [--samples 500] [--only NAME ...]
+"""
+
+import argparse
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from scipy.stats import weibull_max
+from tqdm import tqdm
+
+from safe_init import SafeInitError, learn_lipschitz
+from safe_init.learning.level_set import largest_slopes
+
+
+@dataclass(frozen=True)
+class Case:
+    """A function on [−1, 1]ᵈ, with its exact constant there."""
+
+    name: str
+    kind: str
+    dimensions: int
+    function: Callable[[np.ndarray], np.ndarray]
+    constant: float
+
+
+def norm(q):
+    return np.linalg.norm(q, axis=1)
+
+
+CASES = [
+    Case("cubic", "smooth", 1, lambda q: q[:, 0] ** 3, 3),
+    Case("sine", "smooth", 1, lambda q: np.sin(6 * q[:, 0]), 6),
+    Case("tanh", "steep", 1, lambda q: np.tanh(10 * q[:, 0]), 10),
+    Case("exponential", "steep", 1, lambda q: np.exp(3 * q[:, 0]), 3 * np.e**3),
+    Case("dead-zone", "kinked", 1, lambda q: q[:, 0] - np.clip(q[:, 0], -0.4, 0.4), 1),
+    Case("product", "smooth", 2, lambda q: q[:, 0] * q[:, 1], 2**0.5),
+    Case("bump", "steep", 2, lambda q: np.exp(-8 * norm(q) ** 2), 4 * np.e**-0.5),
+    Case("saturation", "kinked", 2, lambda q: np.clip(2 * q[:, 0] - q[:, 1], -1, 1), 5**0.5),
+    Case("cone", "kinked", 3, norm, 1),
+    Case("bowl-3", "smooth", 3, lambda q: norm(q) ** 2, 2 * 3**0.5),
+    Case("sine-of-sum", "smooth", 4, lambda q: np.sin(q.sum(axis=1)), 2),
+    Case("bowl-6", "smooth", 6, lambda q: norm(q) ** 2, 2 * 6**0.5),
+    # The method's settings were chosen without these four.
+    Case("drag", "smooth", 1, lambda q: q[:, 0] * np.abs(q[:, 0]), 2),
+    Case("friction", "steep", 2, lambda q: np.arctan(12 * q[:, 0]) + 5 * q[:, 1], 13),
+    Case("ramp", "kinked", 3, lambda q: np.maximum(q[:, 0] + 2 * q[:, 2] - 0.5, 0), 5**0.5),
+    Case("coupling", "smooth", 5, lambda q: np.sin(2 * q[:, 0] - 2 * q[:, 1]) + q[:, 2] * q[:, 4], 10**0.5),
+]
+NOISE_SHARES = (0.0, 0.01)
+
+
+def sample(case, noise_share, seed, samples=500):
+    """Uniform samples, with Gaussian noise whose standard deviation is a share of the function's range."""
+    rng = np.random.default_rng([seed, *case.name.encode()])
+    q = rng.uniform(-1, 1, (samples, case.dimensions))
+    phi = case.function(q)
+    return q, phi + noise_share * np.ptp(phi) * rng.normal(size=samples)
+
+
+def default(q, phi, seed):
+    return learn_lipschitz(q, phi, domain=(-1, 1), seed=seed).value
+
+
+def paper(q, phi, seed):
+    """NaN where the level set is empty, which counts as a miss."""
+    try:
+        return learn_lipschitz(q, phi, method="paper", seed=seed).value
+    except SafeInitError:
+        return np.nan
+
+
+def largest_slope(q, phi, seed):
+    return largest_slopes(q, phi).max()
+
+
+def reverse_weibull(q, phi, seed, groups=25):
+    """After Wood and Zhang: the upper end of a reverse Weibull law fitted to the largest slopes of groups."""
+    parts = np.array_split(np.random.default_rng(seed).permutation(len(q)), groups)
+    maxima = np.array([largest_slopes(q[part], phi[part]).max() for part in parts])
+    top, spread = maxima.max(), np.ptp(maxima)
+    if spread < 1e-9 * top:
+        return top
+    with warnings.catch_warnings(action="ignore"):
+        _, end, _ = weibull_max.fit((maxima - top) / spread, 1.5, loc=0.1, scale=0.5)
+    return top + spread * end
+
+
+METHODS = {
+    "default": default,
+    "paper": paper,
+    "largest slope": largest_slope,
+    "reverse Weibull": reverse_weibull,
+}
+
+
+def ratios(method, case, noise_share, seeds, samples=500):
+    """Estimate over truth, for each seed."""
+    return (
+        np.array([method(*sample(case, noise_share, seed, samples), seed) for seed in seeds]) / case.constant
+    )
+
+
+def cell(values):
+    # An estimate that equals the truth but for rounding is not a miss.
+    return f"{np.mean(values >= 1 - 1e-9):.1%}, {np.nanmedian(values):.3g}".replace(".0%", "%")
+
+
+def table(cases, seeds, samples):
+    lines = [["function", "kind", "d", "noise", *METHODS], ["---"] * (4 + len(METHODS))]
+    results = []
+    for case, share in tqdm([(case, share) for case in cases for share in NOISE_SHARES], disable=None):
+        results.append([ratios(method, case, share, seeds, samples) for method in METHODS.values()])
+        lines.append([case.name, case.kind, str(case.dimensions), f"{share:.0%}", *map(cell, results[-1])])
+    by_method = np.swapaxes(results, 0, 1)
+    lines.append(["**all**", "", "", "", *map(cell, by_method)])
+    text = "\n".join("| " + " | ".join(line) + " |" for line in lines)
+    return f"{text}\n\nThe default's ratio runs from {by_method[0].min():.3f} to {by_method[0].max():.3f}.\n"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--seeds", type=int, default=50)
+    parser.add_argument("--first-seed", type=int, default=1000)
+    parser.add_argument("--samples", type=int, default=500)
+    parser.add_argument("--only", nargs="+", choices=[case.name for case in CASES])
+    args = parser.parse_args()
+    cases = [case for case in CASES if not args.only or case.name in args.only]
+    text = table(cases, range(args.first_seed, args.first_seed + args.seeds), args.samples)
+    print("Each cell: share of runs at or above the true constant, median ratio to it.\n\n" + text)
+    Path("out").mkdir(exist_ok=True)
+    Path("out/lipschitz_coverage.md").write_text(text, encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()
