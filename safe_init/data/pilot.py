@@ -8,9 +8,7 @@ _LONGEST_HORIZON = 100
 _ARRIVAL_COST = 100.0
 _ACTION_COST = 0.3
 _PREVIEW = 30
-_LEAST_ROOM = 0.05
-# The way back may ask for twice the actions there are, since a saturated one often still gets there.
-_ACTION_STRAIN = 0.5
+_LEAST_ROOM = 0.02
 
 
 class Pilot:
@@ -60,7 +58,7 @@ def _riccati(F: Array, B: Array, n: int) -> list[Array]:
 def _preview(closed_loop: Array, K: Array) -> Array:
     """The map from (x, 1) to the states and actions of the next steps under K."""
     n = len(closed_loop) - 1
-    blocks = [np.vstack([np.eye(n, n + 1), _ACTION_STRAIN * K])]
+    blocks = [np.vstack([np.eye(n, n + 1), K])]
     while len(blocks) < _PREVIEW and np.abs(blocks[-1]).max() < 1e6:
         blocks.append(blocks[-1] @ closed_loop)
     return np.vstack(blocks)

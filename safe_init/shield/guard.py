@@ -60,20 +60,10 @@ class Guard:
 
     def choose(self, x: Array, proposed: Array) -> Choice:
         """Filter one action or a batch. What is executed is exact in the action space's type."""
-        try:
-            safe = self.certificate.filter(x, proposed)
-        except BadData:  # A state that is not finite; it was reported as a breach when it appeared.
-            safe = self._filter_or_rest(x, proposed, np.isfinite(x).all(axis=-1))
+        safe = self.certificate.filter(x, proposed)
         intervened = (safe != proposed).any(axis=-1)
         executed = self.actuator.clip(safe).astype(self.actuator.dtype).astype(np.float64)
         return Choice(proposed, executed, intervened)
-
-    def _filter_or_rest(self, x: Array, proposed: Array, usable: Any) -> Array:
-        """The filter's action where the state is `usable`, and elsewhere that of the operating point."""
-        usable, certificate = np.expand_dims(usable, -1), self.certificate
-        return certificate.filter(
-            np.where(usable, x, certificate.x_eq), np.where(usable, proposed, certificate.u_eq)
-        )
 
     def fine(self, choice: Choice) -> Array:
         """`penalty` times the squared correction."""
