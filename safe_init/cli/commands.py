@@ -14,6 +14,7 @@ from safe_init.cli.problem import certify_arguments
 from safe_init.data.archive import Archive
 from safe_init.errors import BadData, NotCertifiable
 from safe_init.evidence import RISK_CONFIDENCE
+from safe_init.learning.frame import rows_inside
 
 _PICTURE_FORMATS = (".png", ".pdf", ".svg")
 
@@ -32,8 +33,9 @@ def inspect(args: Namespace) -> int:
     for i, (name, values) in enumerate(zip(names, np.hstack([archive.x, archive.u]).T, strict=True)):
         role = "state " if i < archive.n_states else "action"
         print(f"  {name:<{width}}  {role}{values.min():>12.5g}{values.mean():>12.5g}{values.max():>12.5g}")
-    print(f"{constraints.contains(archive.x, archive.u).sum():,} of them start within the limits:")
-    for row in np.argsort(np.argmax(constraints.normals != 0, axis=1), kind="stable"):
+    print(f"{rows_inside(constraints, archive).sum():,} of them start within the limits:")
+    used = constraints.normals != 0
+    for row in np.lexsort([used.argmax(axis=1), used.sum(axis=1)]):
         print(f"  {constraints.describe(row, names)}")
     return 0
 
@@ -109,7 +111,7 @@ def _compare(certificate: Certificate, archive: Archive) -> None:
 
     if certificate.model.continuous:
         raise BadData("The certificate is for continuous time, so logged steps cannot be compared with it.")
-    steps = archive[certificate.limits.contains(archive.x, archive.u)]
+    steps = archive[rows_inside(certificate.limits, archive)]
     if not len(steps):
         raise BadData("No step of the log starts within the certificate's limits, so it shows nothing.")
     misfits = int((~certificate.explains(steps.x, steps.u, steps.x_next)).sum())

@@ -2,6 +2,7 @@
 
 import difflib
 import math
+import re
 import tomllib
 from dataclasses import dataclass
 from pathlib import Path
@@ -95,13 +96,12 @@ def load_config(path: Path) -> Config:
     if path.stat().st_size > MAX_BYTES:
         raise BadData(f"{path} has more than {MAX_BYTES:,} bytes, which is the limit for a config file.")
     try:
-        return _config(path, tomllib.loads(path.read_text(encoding="utf-8-sig")))
+        text = path.read_text(encoding="utf-8-sig")
+        return _config(path, tomllib.loads(text))
     except UnicodeDecodeError as error:
         raise BadData(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
     except tomllib.TOMLDecodeError as error:
-        raise BadData(
-            f'{path} is not valid TOML: {error}. Text needs straight quotes, as do keys such as "th[-1]".'
-        ) from error
+        raise BadData(f"{path} is not valid TOML: {error}{_quoted_line(text, str(error))}") from error
     except BadData as error:
         raise BadData(f"{path}: {error}") from error
 
@@ -111,6 +111,13 @@ def suggestion(word: str, known: list[str]) -> str:
     by_lower = {name.lower(): name for name in known}
     close = difflib.get_close_matches(word.lower(), by_lower, n=1)
     return f"Did you mean {by_lower[close[0]]!r}?" if close else f"Choose from {', '.join(known)}."
+
+
+def _quoted_line(text: str, message: str) -> str:
+    place = re.search(r"at line (\d+)", message)
+    line = text.split("\n")[int(place[1]) - 1] if place else text.rstrip().rpartition("\n")[2]
+    is_lagged_key = "[-" in line.partition("=")[0]
+    return f", in {line[:80]!r}." + ' A name such as "th[-1]" needs quotes.' * is_lagged_key
 
 
 def _config(path: Path, document: dict[str, Any]) -> Config:

@@ -43,7 +43,7 @@ def on_the_beat(table: Table, name: str, times: Array, linked: Mask) -> tuple[Ma
     share = uneven.sum() / (steps >= 0).sum()
     if share > _MOST_UNEVEN and (uneven.sum() > 2 or not regular.any()):
         raise _too_uneven(table, name, steps, uneven, usual, share)
-    return regular, float(f"{steps[regular].mean():.6g}")
+    return regular, float(steps[regular].mean())
 
 
 def _too_uneven(table: Table, name: str, steps: Array, uneven: Mask, usual: float, share: float) -> BadData:

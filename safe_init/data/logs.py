@@ -14,7 +14,7 @@ from safe_init.data.continuity import on_the_beat, same_episode
 from safe_init.data.minari_sets import ID_PREFIX, is_minari, minari_table, with_action_bounds
 from safe_init.data.roles import USUAL_NAMES, Names, Roles
 from safe_init.data.signals import Signals
-from safe_init.data.tables.clock import read_stamps
+from safe_init.data.tables.clock import read_stamps, seconds_per_unit
 from safe_init.data.tables.sources import read_table
 from safe_init.data.tables.table import Request, Table
 from safe_init.errors import BadData
@@ -128,8 +128,11 @@ def _links(table: Table, roles: Roles, signals: Signals) -> tuple[Mask, float | 
     if not roles.time:
         return linked, None
     clock = table.find_one(roles.time)
-    times = signals.values[clock] if clock in signals.values else read_stamps(table, clock)
-    return on_the_beat(table, table.names[clock], times, linked)
+    name, is_stamped = table.names[clock], clock not in signals.values
+    times = read_stamps(table, clock) if is_stamped else signals.values[clock]
+    linked, step = on_the_beat(table, name, times, linked)
+    unit = step and (1.0 if is_stamped else seconds_per_unit(name, times, step))
+    return linked, float(f"{step * unit:.6g}") if step and unit else None
 
 
 def _why_none(roles: Roles, signals: Signals, unbroken: Mask) -> str:

@@ -7,6 +7,7 @@ from safe_init._arrays import Array
 from safe_init.certificate import Certificate
 from safe_init.data.archive import Archive
 from safe_init.errors import BadData
+from safe_init.learning.frame import rows_inside
 from safe_init.plots import style
 from safe_init.plots.sets import ellipsoid_root
 
@@ -25,8 +26,10 @@ def plot_channel(
     corners = np.array([-widest if len(Q) == 1 else 0, 0, widest])
 
     steps = _checked_steps(certificate, archive)
-    # Channels that share a direction cannot be told apart in the data.
-    if steps is not None and np.allclose(readout[i] @ model.G, np.eye(model.n_channels)[i], atol=1e-6):
+    if steps is not None and not _stands_apart(model.G, readout, i):
+        note = "No data shown: other channels\nact along the same direction."
+        ax.text(0.5, 0.97, note, transform=ax.transAxes, ha="center", va="top", fontsize="x-small")
+    elif steps is not None:
         q = np.hstack([steps.x - model.x_eq, steps.u - model.u_eq]) @ Q.T
         q = q[:, 0] if len(Q) == 1 else np.linalg.norm(q, axis=1)
         _scatter_steps(ax, certificate, steps, q, _residual(certificate, steps) @ readout[i])
@@ -84,7 +87,7 @@ def _checked_steps(certificate: Certificate, archive: Archive | None) -> Archive
     style.check_sizes(certificate, archive)
     if archive is None or certificate.model.continuous:
         return None
-    return archive[certificate.limits.contains(archive.x, archive.u)] or None
+    return archive[rows_inside(certificate.limits, archive)] or None
 
 
 def _residual(certificate: Certificate, steps: Archive) -> Array:
@@ -98,6 +101,11 @@ def _readout(certificate: Certificate) -> Array:
     G = model.G / noise[:, None]
     lengths = np.where(G.any(axis=0), np.linalg.norm(G, axis=0), 1.0)
     return np.linalg.pinv(G / lengths) / lengths[:, None] / noise
+
+
+def _stands_apart(G: Array, readout: Array, channel: int) -> bool:
+    # The diagonal of this projection does not depend on the channels' units.
+    return bool(readout[channel] @ G[:, channel] > 1 - 1e-6)
 
 
 def _scatter_steps(ax: Axes, certificate: Certificate, steps: Archive, x: Array, y: Array) -> None:

@@ -9,6 +9,7 @@ from safe_init._arrays import Array
 from safe_init.certificate import Certificate
 from safe_init.data.archive import Archive
 from safe_init.errors import BadData
+from safe_init.learning.frame import rows_inside
 from safe_init.plots import style
 from safe_init.plots.shadows import outer_shadow, ellipsoid_shadow, polytope_shadow, reach_along
 
@@ -98,7 +99,7 @@ def _draw_surroundings(
         high = np.where(most < 0.9 * far, np.maximum(high, most), high)
     if archive is not None:
         points = np.hstack([archive.x, archive.u]) @ view.T
-        used = certificate.limits.contains(archive.x, archive.u)
+        used = rows_inside(certificate.limits, archive)
         style.scatter(ax, *points[~used].T, label="data left out", colour="#BBBBBB")
         style.scatter(ax, *points[used].T, label="data")
     ax.plot(*centre, "k+", zorder=5)

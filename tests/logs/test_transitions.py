@@ -134,8 +134,27 @@ def test_clocks_that_are_refused(times, cause):
         starts(counting(time=times), time="time")
 
 
+@pytest.mark.parametrize(
+    ("name", "start", "step", "dt"),
+    [
+        ("time", 1_700_000_000, 0.25, 0.25),
+        ("time", 1_700_000_000_000, 250, 0.25),
+        ("time", 1_700_000_000 * 10**9, 250 * 10**6, 0.25),
+        ("Time (ms)", 0, 250, 0.25),
+        ("t_µs", 0, 250_000, 0.25),
+        ("millis", 0, 250, 0.25),
+        ("micros", 0, 250_000, 0.25),
+        ("items", 0, 0.25, 0.25),
+        ("time", 45355.4, 0.25 / 86400, None),
+    ],
+)
+def test_dt_is_in_seconds(name, start, step, dt):
+    archive = read_log(counting(**{name: start + step * np.arange(9)}), state="x", action="u", time=name)
+    assert (len(archive), archive.dt) == (8, dt)
+
+
 def test_dt_can_be_stated():
-    assert read_log(counting(ms=[0, 25, 50]), state="x", action="u", time="ms", dt=0.025).dt == 0.025
+    assert read_log(counting(tick=[0, 1, 2]), state="x", action="u", time="tick", dt=0.025).dt == 0.025
 
 
 def test_no_transition_joins_two_logs(tmp_path):

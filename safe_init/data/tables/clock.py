@@ -9,6 +9,7 @@ from pandas.tseries.api import guess_datetime_format
 
 from safe_init._arrays import Array
 from safe_init.data.tables.cells import NUMBER, is_missing, matches, text_of
+from safe_init.data.tables.names import folded
 from safe_init.data.tables.table import Table
 from safe_init.errors import BadData
 
@@ -16,6 +17,21 @@ _ISO = r"[0-9]{4}[-/][0-9]{1,2}[-/][0-9]{1,2}(?:[T ][0-9:.]+ ?(?:Z|[-+][0-9:]+)?
 _TIME_OF_DAY = r"(?:[0-9]+ days?,? )?[0-9]+:[0-9]{2}:[0-9]{2}(?:\.[0-9]+)?"
 _MINUTES = r"[0-9]+:[0-9]{2}\.[0-9]+"
 _FRACTION = r"(:[0-9]{2})[.,]([0-9]+)"
+
+_UNIT_IN_NAME = re.compile(r"(?:^|[\W_])([mμun])(?:s|sec|illis|anos)\W*$")
+_PREFIXES = {"m": 1e-3, "μ": 1e-6, "u": 1e-6, "n": 1e-9}
+
+
+def seconds_per_unit(name: str, times: Array, step: float) -> float | None:
+    """The unit of a clock that counts plain numbers: seconds, unless its name or its size says otherwise."""
+    if unit := _UNIT_IN_NAME.search(folded(name).replace("micros", "us")):
+        return _PREFIXES[unit[1]]
+    start = np.nanmin(times)
+    for scale in (1e-3, 1e-6, 1e-9):
+        if 1e9 < start * scale < 1e10:  # Unix time.
+            return scale
+    # A spreadsheet's days since 1900 cannot be told from seconds since midnight.
+    return None if 3e4 < start < 8e4 and step < 5e-4 else 1.0
 
 
 def holds_numbers(column: pd.Series) -> bool:
