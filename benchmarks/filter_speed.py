@@ -31,7 +31,7 @@ def interventions(certificate: si.Certificate) -> tuple[Array, Array]:
 
 
 def peer(certificate: si.Certificate, x: Array, u: Array) -> Callable[[], object]:
-    """`MinIBSF` on the linear part and the ellipsoid. Its states are drawn in to that, so that it can solve."""
+    """`MinIBSF` on the linear part and the ellipsoid, with the states drawn in to where it can solve."""
     model, (low, high) = certificate.model, certificate.limits.bounds()
     n, m = model.B.shape
     box = SimpleNamespace(

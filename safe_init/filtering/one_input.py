@@ -65,34 +65,30 @@ class Newton:
         # In units of each row's effect, the highest row is nearly always the one that binds.
         self.rows = rows.divided(rows.change(np.r_[np.zeros(len(frame.T)), frame.u_unit]) + _NO_EFFECT)
         self.slopes, self.weights = self.rows.F[:, -1].tolist(), self.rows.W.tolist()
-        self.argument_slopes = [gain[:, -1].tolist() for gain in self.rows.gains]
+        self.channels = [(span, self.rows.stacked[span, -1].tolist()) for span in self.rows.spans]
 
     def nearest_one(self, x: list[float], u: list[float]) -> Array | None:
-        action, direction = min(max(u[0], self.low), self.high), 0.0
+        rows, low, high, grid = self.rows, self.low, self.high, self.grid
+        action, direction = low if u[0] < low else high if u[0] > high else u[0], 0.0
         for _ in range(_NEWTON_STEPS):
-            z = [*x, action]
-            levels = self.rows.levels_at(z)
-            row = levels.argmax()
-            level = levels.item(row)
+            features = [*x, action, 1.0]
+            arguments = rows.to_arguments.dot(features).tolist()
+            norms = [hypot(*arguments[span]) for span in rows.spans]
+            levels = rows.to_levels.dot(features + norms)
+            row = int(levels.argmax())
+            level, slope = levels.item(row), self.slopes[row]
             if level <= 0:
                 return np.array((action,))
-            slope = self._slope(row, z)
-            if slope * direction < 0 or not level < abs(slope) * (self.high - self.low):
+            for weight, norm, (span, slopes) in zip(self.weights[row], norms, self.channels, strict=True):
+                if norm:
+                    slope += weight * sum(map(mul, arguments[span], slopes)) / norm
+            if slope * direction < 0 or not level < abs(slope) * (high - low):
                 return None
-            direction, root = slope, (action - level / slope) / self.grid
-            action = (floor(root - _CLEARANCE) if slope > 0 else ceil(root + _CLEARANCE)) * self.grid
-            if not self.low <= action <= self.high:
+            direction, root = slope, (action - level / slope) / grid
+            action = (floor(root - _CLEARANCE) if slope > 0 else ceil(root + _CLEARANCE)) * grid
+            if not low <= action <= high:
                 return None
         return None
-
-    def _slope(self, row: np.intp, z: list[float]) -> float:
-        arguments, slope = self.rows.arguments_at(z), self.slopes[row]
-        for weight, span, slopes in zip(
-            self.weights[row], self.rows.spans, self.argument_slopes, strict=True
-        ):
-            if norm := hypot(*arguments[span]):
-                slope += weight * sum(map(mul, arguments[span], slopes)) / norm
-        return slope
 
     def nearest(self, x: Array, u: Array) -> Array:
         """A batch; NaN where no action is safe."""

@@ -11,8 +11,10 @@ from safe_init.filtering.rows import Rows
 
 # An answer breaks no row by more than this.
 TOLERANCE = 1e-8
+_SOLVER_TOLERANCE = TOLERANCE / 10
 _ROUNDS = 40
-_SETTLED_STEP = 1e-5
+# Convergence is quadratic, so the error left is about the square of this.
+_SETTLED_STEP = 3e-3
 _NO_EFFECT = 1e-10
 # The weight of the quadratic term that makes a linear program strictly convex.
 _TIE_BREAK = 1e-6
@@ -21,96 +23,109 @@ _LEAST_WEIGHT = 1e-6
 
 
 class Answer(NamedTuple):
-    """An action, and the mean gradient over (x, u) of the rows that bind it, under the dual weights."""
+    """An action, and the mean gradient in x of the rows that bind it, under the dual weights."""
 
     action: Array
     normal: Array
 
 
 class Programs:
-    """Programs over `rows` and the action box. The variable is u − u_eq, in half-widths of the box."""
+    """Programs over `rows` and the action box. The variable v is u − u_eq, in half-widths of the box."""
 
     def __init__(self, rows: Rows, frame: Frame) -> None:
-        self.rows, self.unit, self.n = rows, frame.u_unit, len(frame.T)
-        self.u_eq = frame.origin[self.n :]
+        self.rows, self.unit, n = rows, frame.u_unit, len(frame.T)
+        self.x_eq, self.u_eq = frame.origin[:n], frame.origin[n:]
         self.low, self.high = (frame.u_low - self.u_eq) / self.unit, (frame.u_high - self.u_eq) / self.unit
-        self.effect = rows.change(np.r_[np.zeros(self.n), frame.u_high - frame.u_low])
-        self.is_curved = bool(rows.stacked[:, self.n :].any())
         self.weights = np.maximum((self.unit / self.unit.max()) ** 2, _LEAST_WEIGHT)
-        self._metric = np.diag(self.weights)
-        # Over the box, then the rows, as DAQP takes them.
-        self._slopes = np.ascontiguousarray(rows.F[:, self.n :] * self.unit)
-        self._lower = np.r_[self.low, np.full(len(rows), -np.inf)]
-        self._rise = np.maximum(self._slopes * self.low, self._slopes * self.high).sum(axis=1)
-        self._rise[self.effect <= _NO_EFFECT] = -np.inf
+        self.metric = np.diag(self.weights)
+        self.F_x, self.slopes = rows.F[:, :n], np.ascontiguousarray(rows.F[:, n:] * self.unit)
+        self.Q_x, self.Q_v = rows.stacked[:, :n], rows.stacked[:, n:] * self.unit
+        self.is_curved = bool(self.Q_v.any())
+        # The most that a level can rise from u = u_eq, within the box.
+        self.rise = rows.change(np.r_[np.zeros(n), np.maximum(-self.low, self.high) * self.unit])
+        self._may_bind = np.where(self.rise > _NO_EFFECT, -self.rise, np.inf)
+        self._lower = np.r_[self.low, np.full(len(rows) + _ROUNDS * (len(self.low) + 1), -np.inf)]
         self._rest = self.u_eq.tolist()
 
     def nearest(self, x: list[float], u: Array) -> Array | None:
         """The action nearest to u that keeps the rows which depend on it."""
-        cost = self.weights * (self.u_eq - u) / self.unit
-        if self.is_curved:
-            start = np.clip(-cost / self.weights, self.low, self.high)
-            answer = self._by_tangents(np.array(x), start, self._metric, cost, np.empty((len(self.rows), 0)))
-            return None if answer is None else answer.action
-        room = -self.rows.levels_at(x + self._rest)
-        (near,) = (room < self._rise).nonzero()
-        upper = np.concatenate((self.high, room.take(near)))
-        slopes, lower = self._slopes.take(near, axis=0), self._lower[: len(upper)]
-        v, _, status, _ = daqp.solve(self._metric, cost, slopes, upper, lower, primal_tol=TOLERANCE / 10)
-        return self.u_eq + self.unit * v if status > 0 else None
+        target = (u - self.u_eq) / self.unit
+        cost = -self.weights * target
+        levels = self.rows.levels_at(x + self._rest)
+        (near,) = (levels > self._may_bind).nonzero()
+        slopes = self.slopes.take(near, axis=0)
+        if not self.is_curved:
+            v, duals = self._solve(self.metric, cost, slopes, levels.take(near))
+            return None if duals is None else self.u_eq + self.unit * v
+        dx = x - self.x_eq
+        linear = np.concatenate((slopes, (self.F_x.dot(dx) - self.rows.f).take(near)[:, None]), axis=1)
+        arguments = np.concatenate((self.Q_v, self.Q_x.dot(dx)[:, None]), axis=1)
+        start = np.minimum(np.maximum(target, self.low), self.high)
+        found = self._by_tangents(self.metric, cost, start, linear, self.rows.W.take(near, axis=0), arguments)
+        return None if found is None else self.u_eq + self.unit * found[0]
 
     def deepest(self, x: Array, u: Array, soft: Mask) -> Answer | None:
         """The action with the lowest highest level over the `soft` rows, keeping the others; ties go to u."""
-        start = np.clip((u - self.u_eq) / self.unit, self.low, self.high)
+        m, dx = len(u), x - self.x_eq
+        start = np.minimum(np.maximum((u - self.u_eq) / self.unit, self.low), self.high)
         # The last variable is that level less its value at the start, in units of the action's effect.
-        scale = max(self.effect[soft].max(), _NO_EFFECT)
+        scale = max(self.rise[soft].max(), _NO_EFFECT)
         offset = self.rows.levels_at([*x, *(self.u_eq + self.unit * start)])[soft].max()
-        H, cost = _TIE_BREAK * np.eye(len(u) + 1), np.append(-_TIE_BREAK * start, 1)
-        return self._by_tangents(x, start, H, cost, -scale * soft[:, None], offset * soft)
+        constant = self.F_x @ dx - self.rows.f - offset * soft
+        linear = np.column_stack([self.slopes, -scale * soft, constant, self.F_x])
+        arguments = np.column_stack([self.Q_v, np.zeros(len(self.Q_v)), self.Q_x @ dx, self.Q_x])
+        H, cost = _TIE_BREAK * np.eye(m + 1), np.append(-_TIE_BREAK * start, 1)
+        found = self._by_tangents(H, cost, np.append(start, 0), linear, self.rows.W, arguments)
+        return None if found is None else Answer(self.u_eq + self.unit * found[0][:m], found[1][m + 2 :])
 
     def _by_tangents(
-        self, x: Array, v: Array, H: Array, cost: Array, extra: Array, relief: Array | float = 0.0
-    ) -> Answer | None:
-        """Sequential quadratic programming. Tangents that once bound are kept, which gets it round kinks."""
-        rows, n, m = self.rows, self.n, len(v)
-        dx, f = x - rows.origin[:n], rows.f + relief
-        (movable,) = ((self.effect > _NO_EFFECT) | extra.any(axis=1)).nonzero()
-        tangents, sources, pull = np.empty((0, n + m)), movable[:0], np.zeros(len(rows.gains))
-        answer = None
+        self, H: Array, cost: Array, v: Array, linear: Array, W: Array, arguments: Array
+    ) -> tuple[Array, Array] | None:
+        """Minimise ½ vᵀHv + cost · v, subject to linear (v, 1) + W norms(arguments (v, 1)) ≤ 0.
+
+        By sequential quadratic programming; tangents that once bound are kept, which gets it round kinks.
+        Returns v and the mean binding tangent, in which any columns after those of (v, 1) are carried along.
+        """
+        size, by_norm = len(v), self.rows.sum_by_norm
+        Q, q0 = arguments[:, :size], arguments[:, size]
+        kept, kept_W, pull, step = linear[:0], W[:0], None, 0.0
+        found = None
         for _ in range(_ROUNDS):
-            gradients, inverse = rows.norm_gradients(np.concatenate((x, self.u_eq + self.unit * v)))
-            kept = len(sources)
-            tangents = np.concatenate((tangents, (rows.F + rows.W @ gradients)[movable]))
-            sources = np.concatenate((sources, movable))
-            bent_H, bent_cost = H, cost
-            if kept:
-                bent_H, bent_cost, bend = H.copy(), cost.copy(), self._curvature(gradients, inverse, pull)
-                bent_H[:m, :m] += bend
-                bent_cost[:m] -= bend @ v
-            slopes = np.concatenate((tangents[:, n:] * self.unit, extra[sources]), axis=1)
-            upper = np.concatenate((self.high, f[sources] - tangents[:, :n] @ dx))
-            lower = np.concatenate((self.low, np.full(len(sources), -np.inf)))
-            solution, _, status, info = daqp.solve(
-                bent_H, bent_cost, slopes, upper, lower, primal_tol=TOLERANCE / 10, eps_prox=0
-            )
-            if status <= 0:
+            q = Q.dot(v) + q0
+            inverse = 1 / np.sqrt((q * q).dot(by_norm) + 1e-300)
+            gradients = (by_norm * inverse).T.dot(arguments * q[:, None])
+            tangents, tangent_W, bent_H, bent_cost = linear + W.dot(gradients), W, H, cost
+            if pull is not None:
+                levels = tangents[:, :size].dot(v) + tangents[:, size]
+                if step <= _SETTLED_STEP and levels.max(initial=0) <= TOLERANCE:
+                    break
+                bend = _curvature(Q, gradients[:, :size], by_norm, pull * inverse)
+                bent_H, bent_cost = H + bend, cost - bend.dot(v)
+                tangents, tangent_W = np.concatenate((kept, tangents)), np.concatenate((kept_W, W))
+            solution, duals = self._solve(bent_H, bent_cost, tangents[:, :size].copy(), tangents[:, size])
+            if duals is None:
                 break
-            duals, step, v = info["lam"][m:], np.abs(solution[:m] - v).max(), solution[:m]
-            answer = Answer(self.u_eq + self.unit * v, duals @ tangents / (duals.sum() or 1))
+            found = solution, duals.dot(tangents) / (duals.sum() or 1)
             if not self.is_curved:
                 break
-            levels = rows.levels_at([*x, *answer.action]) - relief + extra @ solution[m:]
-            if levels[movable].max() <= TOLERANCE and (step <= _SETTLED_STEP or not kept):
-                break
-            pull, binding = duals @ rows.W[sources], duals > 0
-            binding[:kept] = True
-            tangents, sources = tangents[binding], sources[binding]
-        return answer
+            # The first round has no curvature to hold it back, so its answer is optimal if it is feasible.
+            step, v = 0.0 if pull is None else np.abs(solution - v).max(), solution
+            pull, binding = duals.dot(tangent_W), duals > 0
+            binding[: len(kept)] = True
+            kept, kept_W = tangents[binding], tangent_W[binding]
+        return found
 
-    def _curvature(self, gradients: Array, inverse: Array, pull: Array) -> Array:
-        """The Hessian of Σ pullᵢ rᵢ in the variable."""
-        weights = np.maximum(pull, 0) * inverse
-        D, along = self.rows.stacked[:, self.n :] * self.unit, gradients[:, self.n :] * self.unit
-        bend = D.T * (self.rows.sum_by_norm @ weights) @ D - along.T * weights @ along
-        # Next to a cone's tip it has no bound, and would only hold the iteration still.
-        return bend / max(1.0, np.abs(bend).max() * 1e-7)
+    def _solve(self, H: Array, cost: Array, slopes: Array, levels: Array) -> tuple[Array, Array | None]:
+        """One quadratic program under slopes v + levels ≤ 0; the duals are None if it is not solved."""
+        upper = np.concatenate((self.high, -levels))
+        v, _, status, info = daqp.solve(
+            H, cost, slopes, upper, self._lower[: len(upper)], primal_tol=_SOLVER_TOLERANCE, eps_prox=0
+        )
+        return v, info["lam"][len(self.high) :] if status > 0 else None
+
+
+def _curvature(Q: Array, gradients: Array, by_norm: Array, weights: Array) -> Array:
+    """The Hessian of Σ pullᵢ rᵢ, given weightsᵢ = pullᵢ / rᵢ."""
+    whole = (Q.T * by_norm.dot(weights)).dot(Q)
+    # Next to a cone's tip it has no bound, and would only hold the iteration still.
+    return (whole - (gradients.T * weights).dot(gradients)) / max(1.0, whole.trace() * 1e-7)

@@ -28,8 +28,8 @@ class Rows:
         self.stacked = np.vstack([np.empty((0, len(origin))), *self.gains])
         self.sum_by_norm = np.repeat(np.eye(len(used)), lengths, axis=0)
         # Over (z, 1) and (z, 1, r), so that one product gives all the rows.
-        self._to_arguments = np.column_stack([self.stacked, -self.stacked @ origin])
-        self._to_levels = np.asfortranarray(np.column_stack([F, -f - F @ origin, self.W]))
+        self.to_arguments = np.column_stack([self.stacked, -self.stacked @ origin])
+        self.to_levels = np.asfortranarray(np.column_stack([F, -f - F @ origin, self.W]))
 
     def __len__(self) -> int:
         return len(self.f)
@@ -49,31 +49,24 @@ class Rows:
             (np.abs(self.stacked) @ error) ** 2 @ self.sum_by_norm
         )
 
-    def arguments_at(self, z: list[float]) -> list[float]:
-        """Every gainsᵢ d, end to end. One point is a list, since NumPy's cost per call would dominate."""
-        return self._to_arguments.dot([*z, 1.0]).tolist() if self.spans else []
-
     def levels_at(self, z: list[float]) -> Array:
+        """The levels at one point, which is a list because NumPy's cost per call would dominate."""
         features = [*z, 1.0]
         if self.spans:
-            arguments = self._to_arguments.dot(features).tolist()
+            arguments = self.to_arguments.dot(features).tolist()
             for span in self.spans:
                 features.append(hypot(*arguments[span]))
-        return self._to_levels.dot(features)
+        return self.to_levels.dot(features)
 
     def norms(self, z: Array) -> Array:
         return np.sqrt(((z - self.origin) @ self.stacked.T) ** 2 @ self.sum_by_norm)
-
-    def levels(self, z: Array) -> Array:
-        """The levels of a batch of points, one point to a row."""
-        return np.column_stack([z, np.ones(len(z)), self.norms(z)]) @ self._to_levels.T
 
     def reduce(self, z: Array, summary: Callable[[Array], Array]) -> Array:
         """`summary` of the levels of a batch of any length, without holding them all at once."""
         features = np.column_stack([z, np.ones(len(z)), self.norms(z)])
         size = max(16, _CHUNK_ENTRIES // max(len(self), 1))
         starts = range(0, max(len(z), 1), size)
-        return np.concatenate([summary(features[i : i + size] @ self._to_levels.T) for i in starts])
+        return np.concatenate([summary(features[i : i + size] @ self.to_levels.T) for i in starts])
 
     def highest(self, z: Array) -> Array:
         return self.reduce(z, lambda levels: levels.max(axis=1, initial=-np.inf))
@@ -85,10 +78,3 @@ class Rows:
         weights = np.divide(self.W[row], norms, out=np.zeros_like(norms), where=norms > 0)
         gradient = self.F[row] + (weights @ self.sum_by_norm.T * arguments) @ self.stacked
         return (gradient * (z - self.origin)).sum(axis=1) - self.f[row], gradient
-
-    def norm_gradients(self, z: Array) -> tuple[Array, Array]:
-        """Each rᵢ's gradient at one point, and 1 / rᵢ; zeros at a cone's tip."""
-        arguments = self.stacked @ (z - self.origin)
-        norms = np.sqrt(arguments**2 @ self.sum_by_norm)
-        inverse = np.divide(1, norms, out=np.zeros_like(norms), where=norms > 0)
-        return (self.sum_by_norm * inverse).T * arguments @ self.stacked, inverse

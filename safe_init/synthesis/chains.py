@@ -18,8 +18,9 @@ from safe_init.polytope import Polytope, size
 _ARGUMENT_REACHES = (np.inf, 2.0, 1.4, 1.0, 0.7)
 _MOST_FACES = 3000
 # Counted as matrix entries given to the solver, so that every machine finds the same set.
-_WORK = 4e8
+_WORK = 3e8
 _ROOM = 1e-5
+_INFEASIBLE = -1
 
 
 def policy_invariant_polytope(certificate: Certificate, frame: Frame) -> Polytope | None:
@@ -68,7 +69,7 @@ class _Chains:
             for face in earlier:
                 if len(faces) > _MOST_FACES or self.work < 0:
                     return None
-                if self._support(faces, face) > 1:
+                if self._cuts_off(faces, face):
                     # A little deeper, so that a chain which only tends to a limit still ends.
                     faces = np.vstack([faces, face * (1 + _ROOM)])
             newest = faces[known:]
@@ -96,14 +97,21 @@ class _Chains:
     def without_redundant(self, faces: Array) -> Array:
         kept = faces.any(axis=1)
         for i in np.flatnonzero(kept):
-            # The face itself, moved outwards, keeps the program bounded.
             kept[i] = False
-            kept[i] = self._support(np.vstack([faces[kept], faces[i] / 2]), faces[i]) > 1 + 1e-10
+            kept[i] = self._cuts_off(faces[kept], faces[i] / (1 + 1e-10))
         return faces[kept]
+
+    def _cuts_off(self, faces: Array, face: Array) -> bool:
+        """Whether some point of the polytope lies beyond `face`; also if the solver cannot tell."""
+        self.work -= faces.size + 2000
+        if not face.any():
+            return False
+        n, bounds = len(face), np.append(np.ones(len(faces)), -1)
+        status = daqp.solve(np.eye(n), np.zeros(n), np.vstack([faces, -face]), bounds, primal_tol=1e-11)[2]
+        return status != _INFEASIBLE
 
     def _support(self, faces: Array, direction: Array) -> float:
         """The largest value of direction · y in the polytope; infinite if the solver fails."""
-        self.work -= faces.size + 2000
         length = np.linalg.norm(direction)
         if not length:
             return 0.0

@@ -117,8 +117,8 @@ class _Cutter:
             z = np.concatenate((x[i], actions[i]))
             levels = rows.levels_at(z.tolist())
             if levels.max() > 0:
-                normal = rows.worst(z[None])[1][0] if answer is None else answer.normal
-                cuts.append(self._cut(normal[: self.n] @ self.frame.T, vertices[i], levels.max()))
+                normal = rows.worst(z[None])[1][0, : self.n] if answer is None else answer.normal
+                cuts.append(self._cut(normal @ self.frame.T, vertices[i], levels.max()))
                 pending = pending[vertices[pending] @ cuts[-1] <= 1]
         return cuts
 
