@@ -21,6 +21,7 @@ from safe_init.learning.probes import corners, directions_in
 
 # A direction along which the gradient varies by less than this share is left to the sector's offset.
 _FAINT = 0.01
+_BEYOND = 0.25
 _CONE_ROWS, _SLOPE_ROWS = 20_000, 2000
 
 
@@ -51,14 +52,19 @@ class Band:
         self.at_rest = channel.predict(origin[None])[0]
         self.probes = _telling_probes(channel, domain, rng)
         self._gradients = channel.gradient(origin + self.probes)
+        values = channel.predict(origin + self.probes) - self.at_rest
         self.slope, self.metric = self._gradients[0], np.zeros((0, len(origin)))
         if not channel.is_linear:
             self._variances = channel.surrogate.gradient_std((origin + self.probes) @ channel.view.T) ** 2
-            self.slope, strengths, directions = self._principal()
+            strengths, directions = self._principal()
+            tilt = np.linalg.lstsq(
+                self.probes @ directions.T, values - self.probes @ self._gradients.mean(0)
+            )[0]
+            self.slope = self._gradients.mean(axis=0) + tilt @ directions
             # By Cauchy-Schwarz, square roots give the tightest single norm over a sum of directions.
             self.metric = np.sqrt(strengths)[:, None] * directions
 
-        self.mean = channel.predict(origin + self.probes) - self.at_rest - self.probes @ self.slope
+        self.mean = values - self.probes @ self.slope
         unsure = stats.norm.isf(min(beta, 0.5)) * channel.std(origin + self.probes)
         self.lowest, self.highest = self.mean - unsure, self.mean + unsure
         if not channel.is_linear:
@@ -76,8 +82,8 @@ class Band:
         noise = np.ptp(values - self.channel.predict(self.domain.origin + projected) + projected @ slope) / 2
         return bound_slope(q, values, steepest, noise=float(noise), beta=self._beta, rng=rng)
 
-    def _principal(self) -> tuple[Array, Array, Array]:
-        """The middle gradient; the directions in which it varies, and by how much against the most."""
+    def _principal(self) -> tuple[Array, Array]:
+        """How much the gradient varies, against the most, in each of the directions in which it does."""
         span = self.channel.surrogate.directions @ self.channel.view
         used = span.any(axis=0)
         span = orth(span[:, used].T).T @ np.eye(len(used))[used]
@@ -86,8 +92,7 @@ class Band:
         along = (self._gradients - mean) @ directions.T
         strengths = np.ptp(along, axis=0) / 2 + self._std(directions.T).max(axis=0) + 1e-300
         kept = strengths > _FAINT * strengths.max()
-        middle = mean + (along.min(axis=0) + along.max(axis=0)) / 2 @ directions
-        return middle, strengths[kept] / strengths.max(), directions[kept]
+        return strengths[kept] / strengths.max(), directions[kept]
 
     def _std(self, columns: Array) -> Array:
         return np.sqrt(self._variances @ (self.channel.view @ columns) ** 2)
@@ -98,10 +103,12 @@ class Band:
         rows = self.domain.rows[picked]
         values = (self.measured - self.errors)[picked] - self.at_rest - rows @ self.slope
         distance, nearest = KDTree(rows @ ruler.T).query(self.probes @ ruler.T, k=6)
-        # A jump has no Lipschitz constant; it is taken to be no higher than all the variation seen.
-        rise = np.minimum(self.lipschitz(self.slope, ruler).value * distance, np.ptp(values))
-        self.lowest = np.minimum(self.lowest, (values[nearest] - rise).max(axis=1))
-        self.highest = np.maximum(self.highest, (values[nearest] + rise).min(axis=1))
+        rise = self.lipschitz(self.slope, ruler).value * distance
+        lowest, highest = (values[nearest] - rise).max(axis=1), (values[nearest] + rise).min(axis=1)
+        # A jump has no Lipschitz constant, so cones are trusted only a little beyond the values seen.
+        beyond = _BEYOND * np.ptp(values)
+        self.lowest = np.minimum(self.lowest, np.maximum(lowest, values.min() - beyond))
+        self.highest = np.maximum(self.highest, np.minimum(highest, values.max() + beyond))
 
 
 def _telling_probes(channel: Channel, domain: Domain, rng: np.random.Generator) -> Array:

@@ -14,6 +14,8 @@ from safe_init._arrays import Array, Mask
 # Evenly spread rows leave no hole that should have held this many, in any of the views below.
 _MISSING_ROWS = 22
 _SMALLEST_SHARE, _LARGEST_SHARE = 0.005, 0.1
+# The rows of a trajectory come in strings, and so leave wider holes everywhere.
+_PATCHIEST = 3
 _CENTRES = 1500
 _TRIPLES_UP_TO = 6
 
@@ -32,20 +34,25 @@ def find_gaps(
 
     The last `n_inputs` columns are actions. Probe 0 is the operating point.
     """
-    many = len(probes) * np.clip(_MISSING_ROWS / len(rows), _SMALLEST_SHARE, _LARGEST_SHARE)
     rows = _off_lattice(rows, rng)
     for direction in directions:
-        for inside in _empty_intervals(rows @ direction, probes @ direction, many):
+        for inside in _empty_intervals(rows @ direction, probes @ direction):
             yield Gap(inside, direction[None])
     for view in _views(rows, probes, n_inputs):
-        if (inside := _empty_ball(rows @ view.T, probes @ view.T, many)) is not None:
+        if (inside := _empty_ball(rows @ view.T, probes @ view.T)) is not None:
             yield Gap(inside, view)
     if n_inputs:
         for logged, probed in zip(*_off_policy(rows, probes, n_inputs, rng), strict=True):
             beyond = [probed < logged.min(), probed > logged.max()]
-            for inside in [*beyond, *_empty_intervals(logged, probed, many)]:
-                if inside.sum() > many:
+            for inside in [*beyond, *_empty_intervals(logged, probed)]:
+                if inside.sum() > _many(len(rows), len(probes)):
                     yield Gap(inside, None)
+
+
+def _many(rows: int, probes: int, patchiness: float = 1.0) -> float:
+    """The most probes that a hole may hold. Patchiness is the size of a typical hole, against even rows'."""
+    share = _MISSING_ROWS / rows * np.clip(patchiness, 1, _PATCHIEST)
+    return float(probes * np.clip(share, _SMALLEST_SHARE, _LARGEST_SHARE))
 
 
 def _off_lattice(rows: Array, rng: np.random.Generator) -> Array:
@@ -57,9 +64,11 @@ def _off_lattice(rows: Array, rng: np.random.Generator) -> Array:
     return rows + np.array(steps) * rng.uniform(-0.5, 0.5, rows.shape)
 
 
-def _empty_intervals(logged: Array, probed: Array, many: float) -> list[Mask]:
+def _empty_intervals(logged: Array, probed: Array) -> list[Mask]:
     edges = np.sort(logged)
     counts = np.diff(np.searchsorted(np.sort(probed), edges))
+    typical = np.median(np.repeat(counts, counts)) if counts.any() else 0.0
+    many = _many(len(logged), len(probed), typical / (1.7 * len(probed) / len(logged) + 1))
     return [(probed > edges[i]) & (probed < edges[i + 1]) for i in np.flatnonzero(counts > many)]
 
 
@@ -78,13 +87,16 @@ def _views(rows: Array, probes: Array, n_inputs: int) -> Iterator[Array]:
             yield np.linalg.solve(np.linalg.cholesky(view @ covariance @ view.T), view)
 
 
-def _empty_ball(logged: Array, probed: Array, many: float) -> Mask | None:
+def _empty_ball(logged: Array, probed: Array) -> Mask | None:
     """The probes in the fullest ball that holds no row, and in the empty balls that overlap it."""
     rows, probes = KDTree(logged, balanced_tree=False), KDTree(probed, balanced_tree=False)
     radii = rows.query(probed[:_CENTRES])[0]
     widest = np.argsort(-radii)[: _CENTRES // 8]
     counts = probes.query_ball_point(probed[widest], radii[widest], return_length=True)
-    if counts.max() <= many:
+    between_probes = probes.query(probed[:_CENTRES], k=[2])[0]
+    wider = np.quantile(radii, 0.85) / np.quantile(between_probes, 0.85)
+    patchiness = wider ** logged.shape[1] * len(logged) / len(probed)
+    if counts.max() <= _many(len(logged), len(probed), patchiness):
         return None
     best = widest[counts.argmax()]
     # A hole is seldom round, and its corners must go too.

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
+from scipy.optimize import nnls
 
 from safe_init._arrays import Array, Mask
 from safe_init.data.audit import rows_needed
@@ -150,7 +151,7 @@ class Coverage:
             if gap.probes[0]:
                 self.missing = self.missing[-1:]
                 raise self._refusal("the operating point lies in a gap")
-            face = _cheapest_cut(Gap(gap.probes & kept, gap.view), probes)
+            face = _cheapest_cut(Gap(gap.probes & kept, gap.view), probes, self._rows)
             if face is None:
                 stuck = True
             else:
@@ -179,16 +180,23 @@ def _plain_directions(probes: Array) -> Array:
     return np.vstack([axes, *pairs])
 
 
-def _cheapest_cut(gap: Gap, probes: Array) -> tuple[Array, float] | None:
-    """The face between the origin and the gap that loses the fewest probes, if any face separates them."""
-    hole = probes[gap.probes]
-    whiten = _whitening(probes)
-    views = [whiten] if gap.view is None else [whiten, gap.view]
-    plain = _plain_directions(probes)
-    normals = np.vstack([plain, -plain, *(hole.mean(axis=0) @ view.T @ view for view in views)])
+def _cheapest_cut(gap: Gap, probes: Array, rows: Array) -> tuple[Array, float] | None:
+    """The face between the origin and the gap that loses least volume and rows, if any face separates them."""
+    hole, plain = probes[gap.probes], _plain_directions(probes)
+    view = np.eye(rows.shape[1]) if gap.view is None else gap.view
+    view = _whitening(rows @ view.T) @ view
+    towards = np.array([(hole @ view.T).mean(axis=0), _nearest_in_hull(hole @ view.T)]) @ view
+    normals = np.vstack([plain, -plain, towards])
     offsets = (hole @ normals.T).min(axis=0)
     normals, offsets = normals[offsets > 0], offsets[offsets > 0]
     if not len(offsets):
         return None
-    cheapest = (probes @ normals.T >= offsets).sum(axis=0).argmin()
+    cheapest = np.argmin(sum((points @ normals.T >= offsets).mean(axis=0) for points in (probes, rows)))
     return normals[cheapest], float(offsets[cheapest])
+
+
+def _nearest_in_hull(points: Array) -> Array:
+    """The point of the convex hull that is nearest the origin, up to a positive factor."""
+    return (
+        nnls(np.vstack([points.T, np.ones(len(points))]), np.r_[np.zeros(points.shape[1]), 1.0])[0] @ points
+    )
