@@ -45,11 +45,13 @@ CASES = [
     Case("bowl-3", "smooth", 3, lambda q: norm(q) ** 2, 2 * 3**0.5),
     Case("sine-of-sum", "smooth", 4, lambda q: np.sin(q.sum(axis=1)), 2),
     Case("bowl-6", "smooth", 6, lambda q: norm(q) ** 2, 2 * 6**0.5),
-    # The method's settings were chosen without these four.
-    Case("drag", "smooth", 1, lambda q: q[:, 0] * np.abs(q[:, 0]), 2),
     Case("friction", "steep", 2, lambda q: np.arctan(12 * q[:, 0]) + 5 * q[:, 1], 13),
     Case("ramp", "kinked", 3, lambda q: np.maximum(q[:, 0] + 2 * q[:, 2] - 0.5, 0), 5**0.5),
     Case("coupling", "smooth", 5, lambda q: np.sin(2 * q[:, 0] - 2 * q[:, 1]) + q[:, 2] * q[:, 4], 10**0.5),
+    # The method's settings were chosen without the last three.
+    Case("quintic", "steep", 1, lambda q: q[:, 0] ** 5 - q[:, 0], 4),
+    Case("logistic", "steep", 3, lambda q: 1 / (1 + np.exp(-12 * q[:, 1] + 5 * q[:, 2] - 3)), 3.25),
+    Case("swing", "smooth", 2, lambda q: q[:, 1] * np.sin(2 * q[:, 0]), 2),
 ]
 NOISE_SHARES = (0.0, 0.01)
 

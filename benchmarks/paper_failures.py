@@ -41,7 +41,7 @@ def in_float32(seed):
     return estimate(rounded, seed=seed) / TRUE_CONSTANT
 
 
-def in_other_units(seed, factor=2e4):
+def in_other_units(seed, factor=1e4):
     q, phi = samples(uniform_archive(seed))
     return paper(q, factor * phi, seed) / (factor * TRUE_CONSTANT)
 
@@ -63,7 +63,7 @@ def main(seeds=range(100)):
         "the printed data recipe": on_printed_recipe,
         "noise of ±0.001 on φ": under_noise,
         "states in float32": in_float32,
-        "φ times 20,000": in_other_units,
+        "φ times 10,000": in_other_units,
         **{f"‖q‖² in {d} dimensions": lambda seed, d=d: in_dimensions(d, seed) for d in (2, 3, 4, 6)},
     }
     print("| data | at or above the truth | median ratio | least | largest |\n|---|---|---|---|---|")

@@ -18,7 +18,7 @@ _STEEPEST_PAIRS = 25
 _LEVEL = 1e-2
 _BANDWIDTHS = np.geomspace(0.004, 0.02, 4)
 _BOOTSTRAPS = 100
-_PADDING = 1.05  # Smoothing flattens a narrow peak of the gradient, by more than its deviation shows.
+_PADDING = 1.03
 
 
 @dataclass(frozen=True)

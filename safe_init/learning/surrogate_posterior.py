@@ -35,6 +35,8 @@ class Surrogate:
     kernel_spread: Array
     coupled_spread: Array
     affine_spread: Array
+    lost_weights: Array  # With `lost_affine`, the fit of this fit's own residual.
+    lost_affine: Array
     fitted_keys: Array  # Sorted.
     held_out_errors: Array
 
@@ -50,6 +52,11 @@ class Surrogate:
         """The gradient of the posterior mean, N×d."""
         slopes = in_chunks(lambda part: self._kernel_slopes(part) @ self.weights, z)
         return slopes @ self.directions + self.affine[1:]
+
+    def lost_gradient(self, z: Array) -> Array:
+        """What smoothing takes from the gradient, N×d, judged by what it would take from the fit itself."""
+        slopes = in_chunks(lambda part: self._kernel_slopes(part) @ self.lost_weights, z)
+        return slopes @ self.directions + self.lost_affine[1:]
 
     def gradient_std(self, z: Array) -> Array:
         """The posterior standard deviation of each entry of the gradient, N×d."""

@@ -80,6 +80,7 @@ class Regression:
         sample = self.sample
         noise = sample.scale * float(np.sqrt(self.variance))
         shadow = sample.to_H @ self.overlap
+        lost = sample.scale * self.ridge * self._spread @ (self._spread.T @ self.coefficients)
         order = np.argsort(sample.keys)
         return Surrogate(
             directions=self.directions,
@@ -92,6 +93,8 @@ class Regression:
             kernel_spread=noise * self.unmix @ self._spread,
             coupled_spread=-noise * shadow @ self._spread,
             affine_spread=noise * sample.to_basis,
+            lost_weights=self.unmix @ lost,
+            lost_affine=-shadow @ lost,
             fitted_keys=sample.keys[order],
             held_out_errors=sample.scale * self.held_out[order],
         )
