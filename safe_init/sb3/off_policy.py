@@ -23,11 +23,11 @@ class _SACActor(sac.Actor):
         if isinstance(self.mu, nn.Sequential):  # gSDE's clip belongs on the sum, not on the residual.
             self.mu = self.mu[0]
         _start_at(self.mu, 0.0)
-        std = seed_action.seed.std
-        log_std = torch.tensor(self.log_std_init) if std is None else torch.tensor(std).log()
+        chosen = seed_action.seed.sets_log_std
+        log_std = seed_action.std.log() if chosen else torch.tensor(self.log_std_init)
         if isinstance(self.log_std, nn.Linear):
             _start_at(self.log_std, log_std)
-        elif std is not None:  # gSDE's noise is a sum over the latent features.
+        elif chosen:  # gSDE's noise is a sum over the latent features.
             nn.init.constant_(self.log_std, float(log_std.min() - torch.tensor(len(self.log_std)).log() / 2))
 
     def get_action_dist_params(

@@ -23,8 +23,8 @@ class SeededActorCriticPolicy(ActorCriticPolicy):
         with torch.no_grad():
             for parameter in self.action_net.parameters():
                 parameter.zero_()
-            if seed.std is not None:
-                self.log_std.copy_(self._log_std_for(torch.tensor(seed.std)))
+            if seed.sets_log_std:
+                self.log_std.copy_(self._log_std_for(self.seed_action.std))
         attach(self.seed_action.owner)
 
     def forward(
@@ -44,7 +44,9 @@ class SeededActorCriticPolicy(ActorCriticPolicy):
         return super().get_distribution(obs)
 
     def _get_action_dist_from_latent(self, latent_pi: torch.Tensor) -> Distribution:
-        seed, residual, log_std = self.seed_action, self.action_net(latent_pi), self.log_std
+        seed, log_std = self.seed_action, self.log_std
+        # In units of the noise, a gradient step changes the policy as little as it does a plain agent's.
+        residual = seed.std * self.action_net(latent_pi)
         if self.warm_up.holds_actor:
             residual, log_std = residual.detach(), log_std.detach()  # type: ignore[assignment]
         if self.squash_output:

@@ -31,7 +31,8 @@ class Seed:
     K: list[list[float]]
     x_eq: list[float]
     u_eq: list[float]
-    std: list[float] | None  # Of the exploration, in half-ranges; None leaves it to `log_std_init`.
+    std: list[float]  # The noise that the certified loop absorbs, in half-ranges of the actions.
+    sets_log_std: bool  # False where the user gave `log_std_init`.
     extent: list[float] | None  # The networks see (x − x_eq) / extent; None leaves their input alone.
     raw_space: spaces.Space  # The observations that `state` takes.
     state: Callable[[Any], Any] | None = field(compare=False)
@@ -58,6 +59,7 @@ class SeedAction(nn.Module):
 
     middle: torch.Tensor
     half_range: torch.Tensor
+    std: torch.Tensor
 
     def __init__(self, seed: Seed, action_space: spaces.Box) -> None:
         super().__init__()
@@ -68,6 +70,7 @@ class SeedAction(nn.Module):
         low, high = (torch.tensor(end.ravel()).double() for end in (action_space.low, action_space.high))
         self.register_buffer("middle", (high + low) / 2)
         self.register_buffer("half_range", (high - low) / 2)
+        self.register_buffer("std", torch.tensor(seed.std))
 
     def forward(self, observation: PyTorchObs) -> torch.Tensor:
         return ((self.feedback(self._states(observation)) - self.middle) / self.half_range).clamp(-1, 1)

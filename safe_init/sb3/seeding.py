@@ -89,7 +89,8 @@ def seed_agent(
         K=certificate.K.tolist(),
         x_eq=certificate.x_eq.tolist(),
         u_eq=certificate.u_eq.tolist(),
-        std=None if "log_std_init" in policy_kwargs else std.tolist(),
+        std=std.tolist(),
+        sets_log_std="log_std_init" not in policy_kwargs,
         extent=ellipsoid_extent(certificate).tolist()
         if sees_state and policy in (None, "MlpPolicy")
         else None,
