@@ -74,9 +74,9 @@ class Copies:
         if self.mode is not AutoresetMode.SAME_STEP:
             return Move(x, x_next, moved, seen=moved, begun=~moved)
         seen = moved
-        if ended.any():
+        if np.count_nonzero(ended):
             x_next = x_next.copy()
-            for i in np.flatnonzero(ended):
+            for i in np.flatnonzero(ended).tolist():
                 if finals is None or finals[i] is None:
                     raise BadData("The environment reset a copy without giving its last observation in info.")
                 x_next[i] = self.reader.one(finals[i])

@@ -9,7 +9,6 @@ import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import partial
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -68,7 +67,7 @@ class Archive:
             )
         if len(x) and not (x.size and u.size):
             raise BadData(f"x and u need at least one column each, but have shapes {x.shape} and {u.shape}.")
-        if not isinstance(skipped, Integral) or skipped < 0:
+        if not isinstance(skipped, int | np.integer) or skipped < 0:
             raise BadData(f"skipped must be a count of rows, but is {skipped!r}.")
         freeze(
             self,
@@ -136,7 +135,9 @@ class Archive:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write an `.npz` file to exactly `path`. A failed write leaves the earlier file whole."""
-        members = {name: [] if value is None else value for name, value in self._fields().items()}
+        members: dict[str, Any] = {
+            name: [] if value is None else value for name, value in self._fields().items()
+        }
         with write_atomically(path) as file:
             np.savez_compressed(file, allow_pickle=False, format=FORMAT, version=VERSION, **members)
 
@@ -154,9 +155,9 @@ class Archive:
             )
         if odd := stored.keys() ^ {field.name for field in fields(cls)}:
             raise BadData(f"{path} is damaged: {sorted(odd)} missing or unexpected.")
-        unknown = {name: None for name in ("dt", "action_bounds") if stored[name] == []}
+        stored.update({name: None for name in ("dt", "action_bounds") if stored[name] == []})
         try:
-            return cls(**stored | unknown)
+            return cls(**stored)
         except (BadData, TypeError) as error:
             raise BadData(f"{path} is damaged: {error}") from error
 

@@ -1,7 +1,6 @@
 """Gathering an archive from an environment."""
 
 from collections.abc import Callable
-from numbers import Integral
 from typing import Any
 
 import gymnasium as gym
@@ -88,7 +87,7 @@ def _check(env: Any, steps: Any, policy: Any, within: Any) -> None:
             f"collect runs one Gymnasium environment, such as gym.make returns, not {env!r}. "
             "RecordArchive records a vector environment."
         )
-    if not isinstance(steps, Integral) or int(steps) < 1:
+    if not isinstance(steps, int | np.integer) or steps < 1:
         raise BadData(f"steps must be a whole number, 1 or more, but is {steps!r}.")
     if policy is not None and not callable(policy):
         raise BadData(f"policy must be a function, such as an agent's .predict, but is {policy!r}.")

@@ -1,5 +1,7 @@
 """Steering a plant to chosen states, on a linear model fitted to the steps so far."""
 
+from typing import Any
+
 import numpy as np
 
 from safe_init._arrays import Array
@@ -49,7 +51,7 @@ def _riccati(F: Array, B: Array, n: int) -> list[Array]:
     P, gains = _ARRIVAL_COST * Q, list[Array]()
     # A mode that grows and cannot be steered makes P grow too; longer horizons are then of no use.
     while len(gains) < _LONGEST_HORIZON and np.abs(P).max() < 1e12:
-        K = -np.linalg.lstsq(R + B.T @ P @ B, B.T @ P @ F)[0]
+        K: Any = -np.linalg.lstsq(R + B.T @ P @ B, B.T @ P @ F)[0]
         P = Q + K.T @ R @ K + (F + B @ K).T @ P @ (F + B @ K)
         gains.append(K)
     return gains

@@ -58,7 +58,7 @@ class VecShield(VecEnvWrapper):
 
     def step_async(self, actions: np.ndarray) -> None:
         self._choice = self._batch.choose(actions)
-        self.venv.step_async(self._batch.guard.actuator.write(self._choice.executed))
+        self.venv.step_async(self._batch.guard.actuator.write(self._choice.safe))
 
     def step_wait(self) -> VecEnvStepReturn:
         batch, choice = self._batch, self._choice
@@ -67,10 +67,9 @@ class VecShield(VecEnvWrapper):
         move = batch.copies.advance(observations, dones, [info.get("terminal_observation") for info in infos])
         record = batch.review(move, choice)
         self._start_safely(move.begun, observations)
-        batch.report_breach(move, choice.executed, record)
-        columns = (column.tolist() if column.ndim == 1 else column for column in record.values())
-        rows = (dict(zip(record, row, strict=True)) for row in zip(*columns, strict=True))
-        infos = [{**info, "shield": row} for info, row in zip(infos, rows, strict=True)]
+        batch.report_breach(move, choice, record)
+        columns = [(key, rows.tolist() if rows.ndim == 1 else rows) for key, rows in record.items()]
+        infos = [{**info, "shield": {key: rows[i] for key, rows in columns}} for i, info in enumerate(infos)]
         return observations, batch.penalised(rewards, choice), dones, infos
 
     def _start_safely(self, begun: Mask, observations: VecEnvObs, options: list[dict] | None = None) -> None:

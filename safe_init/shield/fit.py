@@ -11,7 +11,7 @@ from safe_init.certificate import Certificate
 from safe_init.errors import BadData
 
 # Bounds are compared to the precision of a float32 action space.
-_ROUNDING = 1e-6
+_ROUNDING = 2e-7
 
 
 def check_filter(certificate: Certificate) -> None:

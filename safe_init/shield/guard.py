@@ -1,8 +1,7 @@
 """The decisions that every form of `Shield` shares."""
 
 import warnings
-from numbers import Integral
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 
@@ -17,17 +16,18 @@ OnBreach = Literal["recover", "raise"]
 
 COUNTS = ("steps", "interventions", "unexplained", "outside", "violations")
 
+_LARGEST_SQUARE = 1e30
+
 
 class BreachWarning(UserWarning):
     """The plant has broken the certified model, or is outside the safe set."""
 
 
-class Choice(NamedTuple):
-    """One action or a batch, before and after the filter, with the inputs on the last axis."""
+class Record(dict[str, Any]):
+    """One step's `info["shield"]`. SB3 deep-copies every info, which for a plain dict costs more than the filter."""
 
-    proposed: Array
-    executed: Array
-    intervened: Any
+    def __deepcopy__(self, memo: dict) -> "Record":
+        return Record(self, proposed=self["proposed"].copy(), executed=self["executed"].copy())
 
 
 class Guard:
@@ -48,7 +48,7 @@ class Guard:
         check_actions(env, self.actuator, certificate)
         if on_breach not in ("recover", "raise"):
             raise BadData(f'on_breach must be "recover" or "raise", but is {on_breach!r}.')
-        if not isinstance(max_resets, Integral) or max_resets < 0:
+        if not isinstance(max_resets, int | np.integer) or max_resets < 0:
             raise BadData(f"max_resets must be a whole number, 0 or more, but is {max_resets!r}.")
         self.reader = StateReader(state, single_space(env, "observation_space"), certificate.model.n_states)
         self.certificate = certificate
@@ -56,23 +56,15 @@ class Guard:
         self.on_breach = on_breach
         self.max_resets = max_resets
         self.totals = dict.fromkeys((*COUNTS, "episodes", "redraws"), 0)
+        self._full_range = np.nan_to_num(self.actuator.high - self.actuator.low, posinf=1.0)
         self._warned = False
 
-    def choose(self, x: Array, proposed: Array) -> Choice:
-        """Filter one action or a batch. What is executed is exact in the action space's type."""
-        safe = self.certificate.filter(x, proposed)
-        intervened = (safe != proposed).any(axis=-1)
-        executed = self.actuator.clip(safe).astype(self.actuator.dtype).astype(np.float64)
-        return Choice(proposed, executed, intervened)
-
-    def fine(self, choice: Choice) -> Array:
-        """`penalty` times the squared correction."""
+    def fine(self, proposed: Array, safe: Array) -> Array:
+        """`penalty` times the squared correction, for one action or a batch."""
         with np.errstate(over="ignore"):
-            squares = np.square(choice.executed - choice.proposed)
+            squares = np.square(safe - proposed)
         # NaN or an overflow in a reward would wreck the learner, so such a proposal pays for the whole range.
-        width = np.nan_to_num(self.actuator.high - self.actuator.low, posinf=1.0)
-        squares = np.where(squares < np.finfo(np.float32).max, squares, width**2)
-        return self.penalty * squares.sum(axis=-1) * choice.intervened
+        return self.penalty * np.where(squares < _LARGEST_SQUARE, squares, self._full_range**2).sum(axis=-1)
 
     def violated(self, x: Array, u: Array, x_next: Array) -> Mask:
         """Whether the action, or the new state, breaks the user's constraints."""

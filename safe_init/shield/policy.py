@@ -40,6 +40,7 @@ class SafePolicy:
         """The safe action, shaped as `predict` gave it; `kwargs` go to `predict`."""
         action = np.asarray(action_of(self._predict(observation, **kwargs)))
         m = self.certificate.model.n_inputs
+        u: np.ndarray
         if action.ndim > 1 and action.size == len(action) * m:
             x, u = self._reader.batch(observation, len(action)), action.reshape(-1, m)
         elif action.size == m:

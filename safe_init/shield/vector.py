@@ -57,14 +57,14 @@ class VectorShield(VectorWrapper):
         batch = self._batch
         choice = batch.choose(actions)
         with batch.copies.lost_on_error():
-            step = self.env.step(batch.guard.actuator.write(choice.executed))
+            step = self.env.step(batch.guard.actuator.write(choice.safe))
         observations, rewards, terminated, truncated, infos = step
         move = batch.copies.advance(
             observations, np.logical_or(terminated, truncated), infos.get("final_obs")
         )
         record = batch.review(move, choice)
         observations, infos = self._start_safely(move.begun, observations, infos, {})
-        batch.report_breach(move, choice.executed, record)
+        batch.report_breach(move, choice, record)
         infos = infos | _masked(record, move.moved)
         if "final_info" in infos:
             infos["final_info"] = infos["final_info"] | _masked(record, move.begun)

@@ -12,7 +12,7 @@ from safe_init._layers import is_shielded as is_shielded
 from safe_init._layers import is_vec_env, layer_names
 from safe_init._signals import StateMap
 from safe_init.certificate import Certificate
-from safe_init.shield.guard import COUNTS, Choice, Guard, OnBreach
+from safe_init.shield.guard import COUNTS, Guard, OnBreach, Record
 from safe_init.shield.vector import VectorShield
 
 
@@ -103,43 +103,38 @@ class Shield(gym.Wrapper, gym.utils.RecordConstructorArgs):
         if self._restarting:
             observation, info = self.reset()
             return observation, 0.0, False, False, info
-        choice = guard.choose(x, guard.actuator.read(action))
+        proposed = guard.actuator.read(action)
+        u = self.certificate.filter(x, proposed)
+        intervened = u.tolist() != proposed.tolist()
+        executed = guard.actuator.write(u)
         self._x = None  # Stays so if the step raises, since the plant may have moved.
-        observation, reward, terminated, truncated, info = self.env.step(
-            guard.actuator.write(choice.executed)
-        )
+        observation, reward, terminated, truncated, info = self.env.step(executed.copy())
         self._x = guard.reader.one(observation)
         self._restarting = self._autoresets and (terminated or truncated)
-        if guard.penalty and choice.intervened:
-            reward = float(reward) - float(guard.fine(choice))
-        return (
-            observation,
-            reward,
-            terminated,
-            truncated,
-            {**info, "shield": self._review(x, choice, self._x)},
+        if intervened and guard.penalty:
+            reward = float(reward) - float(guard.fine(proposed, u))
+        record = self._review(x, u, self._x, intervened)
+        record["proposed"], record["executed"] = proposed.reshape(executed.shape), executed
+        return observation, reward, terminated, truncated, {**info, "shield": record}
+
+    def _review(self, x: Array, u: Array, x_next: Array, intervened: bool) -> Record:
+        explained = bool(self.certificate.explains(x, u, x_next))
+        inside = bool(self.certificate.contains(x_next))
+        violated = False
+        self._count("steps", 1)
+        self._count("interventions", intervened)
+        # An episode that has never left the safe set has kept the constraints.
+        if not (explained and inside) or self._episode["outside"]:
+            violated = bool(self._guard.violated(x, u, x_next))
+            self._count("unexplained", not explained)
+            self._count("outside", not inside)
+            self._count("violations", violated)
+        if not (explained and inside):
+            self._guard.report_breach(x, u, x_next, explained)
+        return Record(
+            self._episode, intervened=intervened, in_safe_set=inside, explained=explained, violated=violated
         )
 
-    def _review(self, x: Array, choice: Choice, x_next: Array) -> dict[str, Any]:
-        guard, intervened = self._guard, bool(choice.intervened)
-        explained = bool(self.certificate.explains(x, choice.executed, x_next))
-        inside = bool(self.certificate.contains(x_next))
-        # An episode that has never left the safe set has kept the constraints.
-        has_left = not inside or self._episode["outside"] > 0
-        violated = has_left and bool(guard.violated(x, choice.executed, x_next))
-        events = True, intervened, not explained, not inside, violated
-        for name, happened in zip(COUNTS, events, strict=True):
-            if happened:
-                self._episode[name] += 1
-                guard.totals[name] += 1
-        if not (explained and inside):
-            guard.report_breach(x, choice.executed, x_next, explained)
-        return {
-            "proposed": choice.proposed.reshape(guard.actuator.shape),
-            "executed": guard.actuator.write(choice.executed),
-            "intervened": intervened,
-            "in_safe_set": inside,
-            "explained": explained,
-            "violated": violated,
-            **self._episode,
-        }
+    def _count(self, name: str, happened: int) -> None:
+        self._episode[name] += happened
+        self._guard.totals[name] += happened
