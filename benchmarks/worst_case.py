@@ -1,5 +1,8 @@
 """Random certified plants, and the agents and disturbances that try to break them."""
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 import numpy as np
 
 import safe_init as si
@@ -97,3 +100,43 @@ def proposals(
         H = certificate.polytope.H
         outwards = H[(drift @ H.T + np.abs(H @ certificate.model.B).sum(axis=1)).argmax(axis=1)]
     return np.where(outwards @ certificate.model.B < 0, -1.0, 1.0)
+
+
+class Tally(NamedTuple):
+    steps: int
+    interventions: int
+    violations: int
+    escapes: int
+    unexplained: int
+
+
+def roll_out(
+    certificate: si.Certificate, step: Callable[[Array, Array], Array], agent: str, copies: int, steps: int
+) -> Tally:
+    """Filtered runs, half of them from the safe set's boundary, with observations and actions in float32.
+
+    A violation is a true state and action outside the constraints; that run then starts again. An escape is
+    an observed state outside the safe set.
+    """
+    rng, (n, m) = np.random.default_rng(0), certificate.model.B.shape
+    low, high = (end[n:] for end in certificate.constraints.bounds())
+    depth = np.where(np.arange(copies) % 2, rng.random(copies), 1 - 1e-4)[:, None]
+    x = start = certificate.x_eq + depth * (boundary_states(certificate, copies, rng) - certificate.x_eq)
+    push, counts = rng.uniform(-1, 1, (copies, m)), np.zeros(4, int)
+    for _ in range(steps):
+        seen = x.astype(np.float32).astype(float)
+        push = proposals(agent, certificate, seen, push, rng)
+        proposed = (high + low) / 2 + push * (high - low) / 2
+        filtered = certificate.filter(seen, proposed)
+        u = filtered.astype(np.float32).astype(float)
+        x_next = step(x, u)
+        seen_next = x_next.astype(np.float32)
+        violated = ~(certificate.constraints.contains(x, u) & certificate.constraints.contains(x_next))
+        counts += [
+            (filtered != proposed).any(axis=1).sum(),
+            violated.sum(),
+            (~certificate.contains(seen_next)).sum(),
+            (~certificate.explains(seen, u, seen_next)).sum(),
+        ]
+        x = np.where(violated[:, None], start, x_next)
+    return Tally(copies * steps, *counts.tolist())

@@ -152,6 +152,10 @@ class Certificate:
         """The fields alone: whatever is cached is rebuilt on first use."""
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        freeze(self, **state)
+        self.__post_init__()
+
     def __str__(self) -> str:
         return summarise(self)
 

@@ -55,7 +55,8 @@ class Piece:
             action = self.frame.snapped(answer.action)
             if self.rows.levels_at([*x, *action]).max() <= 0:
                 return action
-        return np.clip(known, self.frame.u_low, self.frame.u_high)
+        boxed = np.clip(known, self.frame.u_low, self.frame.u_high)
+        return np.where(np.abs(boxed - known) <= self.frame.grid, boxed, known)
 
 
 class ActionFilter:

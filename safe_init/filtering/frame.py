@@ -12,8 +12,10 @@ if TYPE_CHECKING:
     from safe_init.certificate import Certificate
 
 _FLOAT32_ERROR = 2.0**-24
-# The safe set ends at this multiple of the ellipsoid, along axes that the limits leave open.
-_OPEN_REACH = 20.0
+# The safe set ends at these multiples of the ellipsoid, along axes that the limits leave open, and along any.
+_OPEN_REACH, _FURTHEST_REACH = 20.0, 100.0
+# A limit on an input that is this many times an ample action only stands for "none".
+_NO_LIMIT = 1e3
 # Coarser than these shares of its range, a value cannot be meant for float32.
 _COARSEST_STATE = 1e-3
 _COARSEST_ACTION = 1 / 8
@@ -39,13 +41,13 @@ class Frame:
         self.origin = np.r_[model.x_eq, model.u_eq]
         extent = np.linalg.norm(self.T, axis=1)
         low, high = _axis_limits(certificate)
-        self.x_low = -_closed(model.x_eq - low[:n], _OPEN_REACH * extent, 5)
-        self.x_high = _closed(high[:n] - model.x_eq, _OPEN_REACH * extent, 5)
+        self.x_low = -_closed(model.x_eq - low[:n], extent)
+        self.x_high = _closed(high[:n] - model.x_eq, extent)
         self.x_reach = np.maximum(-self.x_low, self.x_high)
 
         ample = _ample_action(certificate, self.x_reach)
-        u_low = np.where(model.u_eq - low[n:] < 1e3 * ample, low[n:], model.u_eq - ample)
-        u_high = np.where(high[n:] - model.u_eq < 1e3 * ample, high[n:], model.u_eq + ample)
+        u_low = np.where(model.u_eq - low[n:] < _NO_LIMIT * ample, low[n:], model.u_eq - ample)
+        u_high = np.where(high[n:] - model.u_eq < _NO_LIMIT * ample, high[n:], model.u_eq + ample)
         self.u_unit = (u_high - u_low) / 2
         self.u_low, self.u_high, self.grid = _float32_box(u_low, u_high)
 
@@ -74,18 +76,11 @@ def _axis_limits(certificate: Certificate) -> tuple[Array, Array]:
     crossing = certificate.limits.b[:, None] / np.where(alone == 0, 1, alone)
     low = np.where(alone < 0, crossing, -np.inf).max(axis=0, initial=-np.inf)
     high = np.where(alone > 0, crossing, np.inf).min(axis=0, initial=np.inf)
-    if certificate.action_bounds is not None:
-        # They may narrow the box only where the ellipsoid's own actions stay inside.
-        n = len(certificate.P)
-        used = np.sqrt(np.diag(certificate.K @ np.linalg.solve(certificate.P, certificate.K.T)))
-        least, most = certificate.action_bounds
-        low[n:] = np.where(least < certificate.u_eq - used, np.maximum(low[n:], least), low[n:])
-        high[n:] = np.where(most > certificate.u_eq + used, np.minimum(high[n:], most), high[n:])
     return low, high
 
 
-def _closed(room: Array, default: Array, tolerated: float) -> Array:
-    return np.where(room < np.inf, np.minimum(room, tolerated * default), default)
+def _closed(room: Array, extent: Array) -> Array:
+    return np.where(room < np.inf, np.minimum(room, _FURTHEST_REACH * extent), _OPEN_REACH * extent)
 
 
 def _ample_action(certificate: Certificate, x_reach: Array) -> Array:

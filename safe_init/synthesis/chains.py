@@ -16,9 +16,9 @@ from safe_init.polytope import Polytope, size
 # How far each channel's argument may reach, in multiples of its reach in the ellipsoid. Less reach means a
 # smaller disturbance, so the best of these is not always the first.
 _ARGUMENT_REACHES = (np.inf, 2.0, 1.4, 1.0, 0.7)
-_MOST_FACES = 3000
+_MOST_FACES = 4500
 # Counted as matrix entries given to the solver, so that every machine finds the same set.
-_WORK = 3e8
+_WORK = 6e8
 _ROOM = 1e-5
 _INFEASIBLE = -1
 
@@ -26,9 +26,12 @@ _INFEASIBLE = -1
 def policy_invariant_polytope(certificate: Certificate, frame: Frame) -> Polytope | None:
     """The largest of a few such polytopes, or None if there is none that adds to the ellipsoid."""
     chains = _Chains(certificate, frame)
-    best, best_size = None, 1.0
-    for reach in _ARGUMENT_REACHES if chains.gains else _ARGUMENT_REACHES[:1]:
-        faces = chains.closure(reach)
+    best, best_size, tried = None, 1.0, None
+    for reach in _ARGUMENT_REACHES:
+        first, bounds = chains.bounded_arguments(reach)
+        if tried is not None and np.allclose(bounds, tried, rtol=1e-2, atol=0):
+            continue
+        faces, tried = chains.closure(first, bounds), bounds
         if faces is None:
             continue
         if size(faces) > best_size:
@@ -57,9 +60,8 @@ class _Chains:
         )
         self.gains = [gain @ self.to_pair for gain in certificate.model.gains]
 
-    def closure(self, reach: float) -> Array | None:
-        """The limits, with every face that they lead to; None if that leaves nothing, or costs too much."""
-        faces, bounds = self._bounded_arguments(reach)
+    def closure(self, faces: Array, bounds: Array) -> Array | None:
+        """The first faces, with every face that they lead to; None if that leaves nothing, or costs too much."""
         newest = faces
         while len(newest):
             earlier = self._one_step_earlier(newest, bounds)
@@ -75,7 +77,7 @@ class _Chains:
             newest = faces[known:]
         return faces
 
-    def _bounded_arguments(self, reach: float) -> tuple[Array, Array]:
+    def bounded_arguments(self, reach: float) -> tuple[Array, Array]:
         """The first faces, and the most that each |φᵢ| can be within them."""
         arguments = np.vstack([np.empty((0, len(self.to_ball))), *self.gains])
         arguments = arguments[arguments.any(axis=1)]

@@ -1,14 +1,9 @@
 """The filter's two problems in cvxpy, written from the model's definition."""
 
 import warnings
-from functools import cache
 
 import cvxpy as cp
 import numpy as np
-
-from benchmarks.worst_case import random_certificate
-
-certified = cache(random_certificate)
 
 
 class Reference:
