@@ -6,7 +6,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 
-from safe_init.cli.arguments import BAD_INPUT, INTERRUPTED, NOT_CERTIFIED, build_parser
+from safe_init.cli.arguments import BAD_INPUT, INTERRUPTED, NOT_CERTIFIED, parse
 from safe_init.errors import NotCertifiable, SafeInitError
 
 
@@ -15,7 +15,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    args = build_parser().parse_args(argv)
+    args = parse(argv)
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: _report("warning", message)
         try:
@@ -25,7 +25,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         except NotCertifiable as error:
             _report("not certified", error)
             return NOT_CERTIFIED
-        except SafeInitError as error:
+        except (SafeInitError, ImportError) as error:
             _report("error", error)
         except BrokenPipeError:
             # The reader has left, as `head` does. Python would complain again when it flushes at exit.

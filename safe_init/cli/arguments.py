@@ -1,6 +1,7 @@
 """The commands and their help. Nothing heavy is imported until a command runs."""
 
 import argparse
+from collections.abc import Sequence
 from importlib import import_module
 from importlib.metadata import version
 from typing import Any, NoReturn
@@ -52,7 +53,18 @@ class _Parser(argparse.ArgumentParser):
         self.exit(BAD_INPUT, f"safe-init: error: {message} (see {self.prog} --help)\n")
 
 
-def build_parser() -> argparse.ArgumentParser:
+def parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser = _build_parser()
+    # argparse leaves over any log that follows an option.
+    args, extra = parser.parse_known_args(argv)
+    if extra and ("logs" not in args or any(word.startswith("-") for word in extra)):
+        parser.error(f"unrecognized arguments: {' '.join(extra)}")
+    if extra:
+        args.logs = args.logs + extra
+    return args
+
+
+def _build_parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="safe-init",
         description="Certify a policy and a safe set from a plant's logged transitions.",

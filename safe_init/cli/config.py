@@ -15,7 +15,6 @@ from safe_init.errors import BadData
 MAX_BYTES = 10_000_000
 
 Names = Annotated[list[str] | str, Field(description='a list of column names, such as ["angle", "speed"]')]
-Marker = Annotated[str | Literal[False] | None, Field(description="a column's name in quotes, or false")]
 Number = Annotated[float | None, Field(description="a number")]
 Matrix = Annotated[
     list[list[float]] | list[float] | float | None,
@@ -37,17 +36,19 @@ class LogTable(_Table):
 
     state: Names
     action: Names
-    episode: Marker = None
-    time: Marker = None
-    next_state: Names | None = Field(None, description="a list of column names")
+    episode: Names | Literal[False] | None = Field(
+        default=None, description="one or more column names, or false"
+    )
+    time: str | Literal[False] | None = Field(default=None, description="a column's name in quotes, or false")
+    next_state: Names | None = Field(default=None, description="a list of column names")
     dt: Number = None
-    decimal: Literal[".", ","] | None = Field(None, description='"." or ","')
-    sheet: str | None = Field(None, description="a sheet's name in quotes")
+    decimal: Literal[".", ","] | None = Field(default=None, description='"." or ","')
+    sheet: str | None = Field(default=None, description="a sheet's name in quotes")
 
 
 class Range(_Table):
-    min: float = Field(-math.inf, description="a number")
-    max: float = Field(math.inf, description="a number")
+    min: float = Field(default=-math.inf, description="a number")
+    max: float = Field(default=math.inf, description="a number")
 
 
 class MixedLimit(Range):
@@ -67,14 +68,14 @@ class PriorTable(_Table):
 class CertifyTable(_Table):
     """The options of `certify`. Those that are left out keep its defaults."""
 
-    x_eq: Vector | Literal["auto"] = Field(None, description=f'"auto", {_VECTOR}')
-    u_eq: Vector = Field(None, description=_VECTOR)
+    x_eq: Vector | Literal["auto"] = Field(default=None, description=f'"auto", {_VECTOR}')
+    u_eq: Vector = Field(default=None, description=_VECTOR)
     alpha: Number = None
     risk: Number = None
-    sensor_error: Vector = Field(None, description=_VECTOR)
-    method: Literal["auto", "paper"] | None = Field(None, description='"auto" or "paper"')
+    sensor_error: Vector = Field(default=None, description=_VECTOR)
+    method: Literal["auto", "paper"] | None = Field(default=None, description='"auto" or "paper"')
     beta: Number = None
-    seed: int | None = Field(None, ge=0, description="a whole number, 0 or more")
+    seed: int | None = Field(default=None, ge=0, description="a whole number, 0 or more")
 
 
 @dataclass(frozen=True)

@@ -4,17 +4,25 @@ import numpy as np
 import pandas as pd
 
 from safe_init._arrays import Array, Mask
-from safe_init.data.tables.cells import text_of
+from safe_init.data.roles import END_FLAGS
+from safe_init.data.tables.cells import matches, text_of
+from safe_init.data.tables.names import folded
 from safe_init.data.tables.table import Table
 from safe_init.errors import BadData
 
 _JITTER = 0.1  # Of the usual step. The error that it causes is learned with the noise.
 _GAP = 1.5
 _MOST_UNEVEN = 0.1
+_UNSET = r"(?i:|false|no|nan|0[.,]?0*(?:e[-+]?[0-9]+)?)"
 
 
-def same_episode(labels: pd.Series) -> Mask:
-    """For each pair of neighbouring rows, whether both have the same label."""
+def same_episode(name: str, labels: pd.Series) -> Mask:
+    """For each pair of neighbouring rows, whether both have the same label, or neither flags an end."""
+    if folded(name) in END_FLAGS:
+        # Logs differ in whether the flagged row is the last of its episode, so both its links are cut.
+        numeric = labels.dtype.kind in "biuf"
+        calm = labels.astype(float).fillna(0).to_numpy() == 0 if numeric else matches(text_of(labels), _UNSET)
+        return calm[1:] & calm[:-1]
     if labels.dtype.kind == "O":
         text = text_of(labels)
         labels = text.mask(text.str.lower().isin(["", "nan"]))
@@ -41,7 +49,7 @@ def on_the_beat(table: Table, name: str, times: Array, linked: Mask) -> tuple[Ma
     gap = long[1:-1] & ~long[:-2] & ~long[2:]
     uneven = (steps >= 0) & ~regular & ~gap
     share = uneven.sum() / (steps >= 0).sum()
-    if share > _MOST_UNEVEN and (uneven.sum() > 2 or not regular.any()):
+    if share > _MOST_UNEVEN and (uneven.sum() > 1 or not regular.any()):
         raise _too_uneven(table, name, steps, uneven, usual, share)
     return regular, float(steps[regular].mean())
 

@@ -27,7 +27,7 @@ def read_log(
     *,
     state: Names,
     action: Names,
-    episode: str | Literal[False] | None = None,
+    episode: Names | Literal[False] | None = None,
     time: str | Literal[False] | None = None,
     next_state: Names | None = None,
     dt: float | None = None,
@@ -48,8 +48,8 @@ def read_log(
             set or its folder, or a list of any of these.
         state: Column names. `"th[-1]"` is `th` one row earlier, and an array's name is all its columns.
         action: Likewise. `"u[+1]"` suits a log whose rows hold the action that led to their state.
-        episode: A column whose value changes where a new run starts. By default the one named `episode`, if
-            there is one; `False` for none.
+        episode: Columns whose value changes where a new run starts. By default the one named `episode`, or
+            else flags such as `done`; `False` for none.
         time: A column of seconds or of time stamps. By default the one named `time`, `timestamp` or `t`, if
             there is one; `False` for none.
         next_state: The columns of the next state, in a log whose rows are whole transitions.
@@ -123,8 +123,8 @@ def _links(table: Table, roles: Roles, signals: Signals) -> tuple[Mask, float | 
     # Only a clock can show that nothing was lost at a comment or a row of bare separators.
     breaks = [*table.restarts, *(() if roles.time else table.interruptions)]
     linked[[row - 1 for row in breaks if 0 < row < signals.n_rows]] = False
-    if roles.episode:
-        linked &= same_episode(table.columns[table.find_one(roles.episode)])
+    for marker in roles.episode or ():
+        linked &= same_episode(marker, table.columns[table.find_one(marker)].reindex(range(signals.n_rows)))
     if not roles.time:
         return linked, None
     clock = table.find_one(roles.time)
@@ -141,9 +141,10 @@ def _why_none(roles: Roles, signals: Signals, unbroken: Mask) -> str:
     if empty := signals.empty_columns():
         return f"column {empty[0]!r} has no values."
     if not unbroken.any():
-        marks = " and ".join(repr(name) for name in (roles.episode, roles.time) if name) or "its layout"
+        marks = " and ".join(map(repr, roles.markers)) or "its layout"
         return (
             f"by {marks}, no {signals.span + 1} rows follow one another in one run. Each run's rows must "
-            "stand together in the order of time, and each must carry the run's label."
+            "stand together in the order of time, and each must carry the run's label. Set "
+            "episode=False if no column marks the runs."
         )
     return "every one would hold a missing value."

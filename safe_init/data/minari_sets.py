@@ -67,7 +67,8 @@ def with_action_bounds(archive: Archive, space: Box) -> Archive:
     picked = [int(entry[1] or 0) for entry in entries if entry]
     if len(picked) < len(entries):
         return archive
-    return replace(archive, action_bounds=(space.low.ravel()[picked], space.high.ravel()[picked]))
+    low, high = (end.ravel()[picked].astype(np.float64) for end in (space.low, space.high))
+    return replace(archive, action_bounds=(low, high))
 
 
 def _opened(log: Any) -> Any:

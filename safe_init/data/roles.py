@@ -11,9 +11,13 @@ from safe_init.data.tables.table import Table
 from safe_init.errors import BadData
 
 Names = str | Sequence[str]
-Marker = str | Literal[False] | None
 
-USUAL_NAMES = ("episode", "time", "timestamp", "t")
+END_FLAGS = (
+    *("done", "terminated", "truncated", "terminal", "timeout"),
+    *("dones", "terminations", "truncations", "terminals", "timeouts"),
+)
+_CLOCKS = ("time", "timestamp", "t")
+USUAL_NAMES = ("episode", *END_FLAGS, *_CLOCKS)
 
 
 @dataclass(frozen=True)
@@ -21,26 +25,39 @@ class Roles:
     state: tuple[str, ...]
     action: tuple[str, ...]
     next_state: tuple[str, ...]
-    episode: Marker
-    time: Marker
+    episode: tuple[str, ...] | None  # None until the usual names have been looked for.
+    time: str | Literal[False] | None
 
     @classmethod
     def of(
-        cls, state: Names, action: Names, next_state: Names | None, episode: Marker, time: Marker
+        cls,
+        state: Names,
+        action: Names,
+        next_state: Names | None,
+        episode: Names | Literal[False] | None,
+        time: str | Literal[False] | None,
     ) -> Roles:
-        for role, name in (("episode", episode), ("time", time)):
-            if not (name is None or name is False or (isinstance(name, str) and name.strip())):
-                raise BadData(f"{role} must be one column's name, or False for none, but is {name!r}.")
-        following = () if next_state is None else _names("next_state", next_state)
-        return cls(_names("state", state), _names("action", action), following, episode, time)
+        if not (time is None or time is False or (isinstance(time, str) and time.strip())):
+            raise BadData(f"time must be one column's name, or False for none, but is {time!r}.")
+        return cls(
+            _names("state", state),
+            _names("action", action),
+            () if next_state is None else _names("next_state", next_state),
+            None if episode is None else () if episode is False else _names("episode", episode),
+            time,
+        )
 
     @property
     def signals(self) -> tuple[str, ...]:
         return self.state + self.action + self.next_state
 
     @property
+    def markers(self) -> tuple[str, ...]:
+        return (self.episode or ()) + ((self.time,) if self.time else ())
+
+    @property
     def names(self) -> tuple[str, ...]:
-        return self.signals + tuple(name for name in (self.episode, self.time) if name)
+        return self.signals + self.markers
 
     def completed(self, table: Table) -> Roles:
         """With the episode and time columns that the user did not name, but whose names say what they are."""
@@ -49,11 +66,14 @@ class Roles:
         taken = {folded(split_shift(name)[0]) for name in self.names}
         if "t" not in table.names:
             taken.add("t")  # "T" is more often a temperature or a torque.
-        episode, *clocks = (name if table.has(name) and name not in taken else None for name in USUAL_NAMES)
+        labels, flags, clocks = (
+            tuple(name for name in usual if table.has(name) and name not in taken)
+            for usual in (["episode"], END_FLAGS, _CLOCKS)
+        )
         return replace(
             self,
-            episode=episode if self.episode is None else self.episode,
-            time=next(filter(None, clocks), None) if self.time is None else self.time,
+            episode=labels or flags if self.episode is None else self.episode,
+            time=clocks[0] if self.time is None and clocks else self.time,
         )
 
 

@@ -37,12 +37,13 @@ class Signals:
         self.state_names = [signal.name for signal in self._x]
         self.action_names = [signal.name for signal in self._u]
 
-        markers = [table.find_one(name) for name in (roles.episode, roles.time) if name]
+        episodes = [table.find_one(name) for name in roles.episode or ()]
+        clocks = [table.find_one(roles.time)] if roles.time else []
         columns = [signal.column for signal in used]
-        self._check_lengths(columns + markers)
-        if roles.time and holds_numbers(table.columns[markers[-1]]):
-            columns.append(markers[-1])
-        self.values = read_numbers(table, columns, decimal)
+        self._check_lengths(columns + clocks, episodes)
+        self.values = read_numbers(
+            table, columns + [i for i in clocks if holds_numbers(table.columns[i])], decimal
+        )
 
     def arrays(self) -> tuple[Array, Array, Array]:
         """x, u and x_next for each window, with NaN where a value is missing."""
@@ -86,12 +87,12 @@ class Signals:
                     f"The state {signal.name!r} lies in the future. One row earlier is written [-1]."
                 )
 
-    def _check_lengths(self, columns: list[int]) -> None:
-        """Only an action may be one short: rollouts often store one more state than they have actions."""
-        actions = {signal.column for signal in self._u if signal.shift <= 0}
-        for column in columns:
+    def _check_lengths(self, columns: list[int], episodes: list[int]) -> None:
+        """A rollout often stores one more state than it has actions and flags."""
+        per_step = episodes + [signal.column for signal in self._u if signal.shift <= 0]
+        for column in columns + episodes:
             size = len(self._table.columns[column])
-            if size != self.n_rows and not (column in actions and size == self.n_rows - 1):
+            if size != self.n_rows and not (column in per_step and size == self.n_rows - 1):
                 names = self._table.names
                 raise BadData(
                     f"{self._table.source}: {names[column]!r} has {size} rows, but "

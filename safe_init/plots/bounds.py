@@ -27,8 +27,7 @@ def plot_channel(
 
     steps = _checked_steps(certificate, archive)
     if steps is not None and not _stands_apart(model.G, readout, i):
-        note = "No data shown: other channels\nact along the same direction."
-        ax.text(0.5, 0.97, note, transform=ax.transAxes, ha="center", va="top", fontsize="x-small")
+        _note(ax, "No data shown: other channels\nact along the same direction.")
     elif steps is not None:
         q = np.hstack([steps.x - model.x_eq, steps.u - model.u_eq]) @ Q.T
         q = q[:, 0] if len(Q) == 1 else np.linalg.norm(q, axis=1)
@@ -76,6 +75,9 @@ def plot_slope_density(certificate: Certificate, *, channel: int = 0, ax: Axes |
         ax.axhline(slopes.level, c=style.REGION, ls="--", label="level")
         ax.set_yscale("log")
         ax.set_ylim(min(slopes.level, density.max()) / 10, 3 * max(slopes.level, density.max()))
+    else:
+        _note(ax, "No slope between two samples\nstands out from the noise.")
+        ax.set(xlim=(0, 1.1 * channels[i].lipschitz or 1), yticks=[])
     ax.axvline(channels[i].lipschitz, c=style.ELLIPSOID, lw=1.8, label="Lipschitz constant")
     return style.finish(
         ax, f"Channel {i}: Lipschitz constant {channels[i].lipschitz:.3g}", "slope", "density"
@@ -112,6 +114,10 @@ def _scatter_steps(ax: Axes, certificate: Certificate, steps: Archive, x: Array,
     fits = certificate.explains(steps.x, steps.u, steps.x_next)
     style.scatter(ax, x[fits], y[fits], label="data")
     style.scatter(ax, x[~fits], y[~fits], f"outside the model ({(~fits).sum():,})", style.MISFIT, alpha=1.0)
+
+
+def _note(ax: Axes, text: str) -> None:
+    ax.text(0.5, 0.97, text, transform=ax.transAxes, ha="center", va="top", fontsize="small")
 
 
 def _draw_band(ax: Axes, x: Array, bound: Array) -> None:

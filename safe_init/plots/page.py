@@ -17,7 +17,10 @@ from safe_init.plots.bounds import plot_channel, plot_disturbance, plot_slope_de
 from safe_init.plots.sets import ellipsoid_root, plot_safe_set
 
 _MOST_OF_A_KIND = 8
-_PANEL_WIDTH, _PANEL_HEIGHT, _LINE_HEIGHT = 4.0, 3.7, 0.155  # Inches.
+
+# In inches.
+_PANEL, _AXES_CORNER, _AXES_SIZE = np.array([[4.1, 3.9], [0.9, 1.1], [3.0, 2.45]])
+_LINE_HEIGHT = 0.145
 _LETTERS_PER_INCH = 13.5
 
 
@@ -30,14 +33,18 @@ def plot_certificate(certificate: Certificate, archive: Archive | None = None) -
     lines = str(certificate).splitlines()
     if left_out := sum(map(len, kinds)) - len(panels):
         lines.append(f"{left_out} more panels do not fit on this page; safe_init.plots draws any of them.")
-    lines = _wrapped(lines, int(_LETTERS_PER_INCH * _PANEL_WIDTH * columns))
+    lines = _wrapped(lines, int(_LETTERS_PER_INCH * _PANEL[0] * columns))
 
-    heights = [rows * _PANEL_HEIGHT, (len(lines) + 2) * _LINE_HEIGHT]
-    figure = Figure(figsize=(columns * _PANEL_WIDTH, sum(heights)), layout="constrained")
-    pictures, words = figure.subfigures(2, height_ratios=heights)
-    for number, draw in enumerate(panels, start=1):
-        draw(ax=pictures.add_subplot(rows, min(columns, len(panels)), number))
-    words.text(0.015, 0.5, "\n".join(lines), family="monospace", fontsize=8.5, va="center", **style.PLAIN)
+    words = (len(lines) + 1) * _LINE_HEIGHT
+    size = np.array([columns * _PANEL[0], rows * _PANEL[1] + words])
+    figure = Figure(figsize=tuple(size))
+    figure.set_layout_engine("none")
+    for number, draw in enumerate(panels):
+        row, column = divmod(number, columns)
+        corner = _PANEL * (column, rows - 1 - row) + _AXES_CORNER + (0, words)
+        draw(ax=figure.add_axes((*corner / size, *_AXES_SIZE / size)))
+    text = "\n".join(lines)
+    figure.text(0.015, words / size[1], text, family="monospace", fontsize=8.5, va="top", **style.PLAIN)
     return figure
 
 

@@ -11,7 +11,7 @@ from safe_init.data.archive import Archive
 from safe_init.errors import BadData
 from safe_init.learning.frame import rows_inside
 from safe_init.plots import style
-from safe_init.plots.shadows import outer_shadow, ellipsoid_shadow, polytope_shadow, reach_along
+from safe_init.plots.shadows import ellipsoid_shadow, outer_shadow, polytope_shadow, reach_along
 
 _THIN = 0.95  # The correlation from which an ellipsoid looks like a line.
 _FAR = 8  # A limit this many times beyond the safe set is left outside the picture.
@@ -73,8 +73,9 @@ def _plot_one_state(certificate: Certificate, archive: Archive | None, ax: Axes)
     safe = ends[:, 0] * reach_along(lambda dx: certificate.contains(certificate.x_eq + dx), ends)
     ax.axvspan(*(certificate.x_eq + safe), fc=style.SAFE_TINT, ec=style.SAFE, label="safe set")
     x = certificate.x_eq + ends
-    ax.plot(x, certificate.policy(x)[:, 0], "|-", c=style.ELLIPSOID, lw=1.8, label="policy on the ellipsoid")
-    actions = _units(certificate)[1] * np.array([-1, 1])
+    ax.plot(x, certificate.policy(x)[:, 0], c=style.ELLIPSOID, lw=1.8, label="policy on the ellipsoid")
+    allowed = np.array(certificate.limits.bounds())[:, 1] - certificate.u_eq[0]
+    actions = np.where(np.isfinite(allowed), allowed, _units(certificate)[1] * np.array([-1, 1]))
     _draw_surroundings(ax, certificate, archive, np.eye(2, 1 + len(certificate.u_eq)), np.c_[safe, actions])
     return style.finish(ax, "Safe set", certificate.state_names[0], certificate.action_names[0])
 
@@ -86,6 +87,8 @@ def _draw_surroundings(
     rest = np.r_[certificate.x_eq, certificate.u_eq]
     centre = view @ rest
     far = _FAR * np.abs(safe).max(axis=0)
+    # A difference of states has no limit of its own, and the corners of the limits would flatten the rest.
+    worth_showing = far * np.where(np.count_nonzero(view, axis=1) == 1, 0.9, 0.3)
     sets = [(certificate.constraints, "limits", "black", "-")]
     if certificate.model.region is not None or certificate.sensor_error.any():
         sets.append((certificate.limits, "certified region", style.REGION, "--"))
@@ -95,13 +98,13 @@ def _draw_surroundings(
         outline = polytope_shadow(limits.normals, slack, view, -far, far, _units(certificate))
         ax.fill(*(centre + outline).T, fill=False, ec=colour, ls=dashes, label=label, zorder=3.5)
         least, most = outline.min(axis=0), outline.max(axis=0)
-        low = np.where(least > -0.9 * far, np.minimum(low, least), low)
-        high = np.where(most < 0.9 * far, np.maximum(high, most), high)
+        low = np.where(least > -worth_showing, np.minimum(low, least), low)
+        high = np.where(most < worth_showing, np.maximum(high, most), high)
     if archive is not None:
-        points = np.hstack([archive.x, archive.u]) @ view.T
+        across, up = view @ np.hstack([archive.x, archive.u]).T
         used = rows_inside(certificate.limits, archive)
-        style.scatter(ax, *points[~used].T, label="data left out", colour="#BBBBBB")
-        style.scatter(ax, *points[used].T, label="data")
+        style.scatter(ax, across[~used], up[~used], label="data left out", colour="#BBBBBB")
+        style.scatter(ax, across[used], up[used], label="data")
     ax.plot(*centre, "k+", zorder=5)
     margin = 0.06 * (high - low)
     ax.set_xlim(centre[0] + low[0] - margin[0], centre[0] + high[0] + margin[0])

@@ -9,7 +9,7 @@ from scipy.spatial import ConvexHull
 from safe_init._arrays import Array, Mask
 
 _DIRECTIONS = 48
-_ROUNDS = 40
+_ROUNDS = 30  # For each dimension that the view hides, up to four.
 _TRIALS = 4
 
 
@@ -53,7 +53,7 @@ def outer_shadow(contains: Callable[[Array], Mask], root: Array, view: Array) ->
     plane = np.linalg.svd(view @ root, full_matrices=False)[2]
     aims = _circle(_DIRECTIONS) @ plane
     found = _edge(contains, root, _circle(8 * _DIRECTIONS) @ plane)
-    for step in np.geomspace(0.5, 0.02, _ROUNDS if len(root) > 2 else 0):
+    for step in np.geomspace(0.7, 0.03, _ROUNDS * min(len(root) - 2, 4)):
         best = found[(found @ aims.T).argmax(axis=0)]
         start = np.repeat(best, _TRIALS, axis=0)
         one, other = best[rng.integers(len(best), size=(2, len(start)))]

@@ -31,11 +31,20 @@ def axes_or_new(ax: Axes | None) -> Axes:
 
 
 def finish(ax: Axes, title: str, x_label: str, y_label: str) -> Axes:
-    ax.set_title(printable(title, 48), fontsize="medium", loc="left", **PLAIN)
-    ax.set_xlabel(printable(x_label, 48), **PLAIN)
+    ax.set_title(printable(title, 44), fontsize="medium", **PLAIN)
+    ax.set_xlabel(printable(x_label, 40), **PLAIN)
     ax.set_ylabel(printable(y_label, 36), **PLAIN)
     ax.locator_params(axis="x", nbins=5)
-    ax.legend(fontsize="x-small", loc="upper center", bbox_to_anchor=(0.5, -0.2), ncols=3, frameon=False)
+    ax.ticklabel_format(axis="x", scilimits=(-3, 5))
+    if ax.get_yscale() == "linear":
+        ax.ticklabel_format(axis="y", scilimits=(-3, 5))
+    below: dict[str, Any] = {
+        "loc": "upper center",
+        "bbox_to_anchor": (0.5, -0.2),
+        "ncols": 3,
+        "columnspacing": 1,
+    }
+    ax.legend(fontsize="x-small", frameon=False, markerscale=2, **below)
     return ax
 
 

@@ -133,6 +133,8 @@ def test_damaged_files(tmp_path, suffix, content):
     [
         (np.zeros(9), "'u' has 6 rows, but 'x' has 9"),
         (np.zeros((6, 2, 2)), r"shape \(6, 2, 2\)"),
+        (np.zeros((6, 0)), r"shape \(6, 0\)"),
+        (np.zeros((0, 2)), "'u' has 6 rows"),
         (np.array([{}] * 6), "not a plain array"),
         (np.ones(6) * 1j, "not a number"),
     ],

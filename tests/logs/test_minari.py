@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from safe_init import BadData, read_log, read_minari
+from safe_init.cli import main
 
 minari = pytest.importorskip("minari")
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -52,6 +53,15 @@ def test_every_step_and_nothing_between_episodes(tmp_path):
             np.testing.assert_array_equal(got, wanted)
         assert archive.skipped == 0
         np.testing.assert_array_equal(archive.action_bounds, [[-2], [2]])
+
+
+def test_the_command_line_reads_a_folder(tmp_path, capsys):
+    pendulum()
+    (tmp_path / "plant.toml").write_text("[limits]\nx2 = [-8, 8]")
+    folder, config = tmp_path / "rig/test-v0", str(tmp_path / "plant.toml")
+    assert main(["inspect", str(folder), "-c", config]) == 0
+    assert "Read 12 transitions; skipped 0 rows." in capsys.readouterr().out
+    assert main(["inspect", str(folder), "-c", config, "-o", str(folder / "data/metadata.json")]) == 2
 
 
 def test_lags_stay_within_an_episode():

@@ -105,6 +105,9 @@ REFUSED = {
     "name,u,th\na,1,2\nb,3,4\nTotal,4,6\n": "line 4: the row 'Total' looks like a summary",
     "# u th\n1 2\n3 4\n# th u\n6 5\n": "line 4 is a second header",
     "u,th\n1,2\n3,4\nth,u\n6,5\n": "line 4.*not a number",
+    "run,u,th\n#1,1,2\n#1,3,4\n": "start with # or % are comments",
+    "# u, theta\n1,2\n": "Its columns are 'u', 'theta'",
+    "# u th\n1 2 3\n4 5 6\n": "line 2 has 3 fields",
     "u,th\n1,\n2,\n3,\n": "column 'th' has no values",
     "u,th\n1,2\n3,\n5,6\n": "missing value",
 }
@@ -129,6 +132,14 @@ def test_the_user_settles_an_ambiguous_mark(read, decimal, value):
 
 def test_another_column_settles_an_ambiguous_mark(read):
     assert read("u;th\n0,5;1,250\n2;2,500\n").x.item() == 1.25
+
+
+def test_a_name_may_start_with_a_comment_mark(read):
+    assert read("%open,u\n1,2\n3,4\n", state="%open").x.item() == 1
+
+
+def test_missing_first_rows_are_counted(read):
+    assert read("th,u\nnan,nan\n1,2\n3,4\n").skipped == 1
 
 
 def test_exact_case_tells_columns_apart(read):

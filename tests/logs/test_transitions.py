@@ -70,6 +70,29 @@ def test_episodes(labels):
     assert starts(counting(run=labels), episode="run") == [0, 2, 6]
 
 
+@pytest.mark.parametrize("kind", [int, bool, float, str, "boolean"])
+def test_flags_that_end_an_episode(kind):
+    flags = {"terminated": [0, 0, 1, 1, 0, 0, 0, 0, 0], "truncated": [0, 0, 0, 0, 0, 0, 1, 0, 0]}
+    log = counting(**{name: pd.Series(flag, dtype=bool).astype(kind) for name, flag in flags.items()})
+    assert starts(log) == starts(log, episode=list(flags)) == [0, 4, 7]
+
+
+def test_a_rollout_with_one_more_state_than_steps():
+    assert starts({"x": np.arange(5), "u": np.zeros(4), "dones": np.arange(4) == 1}) == [2, 3]
+
+
+def test_rows_dropped_from_a_frame_are_not_bridged():
+    assert starts(counting(7).drop(3)) == [0, 1, 4, 5]
+    assert starts(pd.concat([counting(3), counting(3)])) == [0, 1, 0, 1]
+    assert starts(counting(7)[::2]) == [0, 2, 4]
+    assert starts(counting(7).set_index(pd.date_range("2024", periods=7, freq="s")).query("x != 3")) == [
+        0,
+        1,
+        4,
+        5,
+    ]
+
+
 def test_columns_whose_names_say_what_they_are_count_by_default():
     log = counting(Time=[0, 1, 2, 9, 10, 11], Episode=[0, 0, 0, 0, 0, 1])
     assert starts(log) == [0, 1, 3]
@@ -89,6 +112,7 @@ def test_columns_whose_names_say_what_they_are_count_by_default():
         "%m/%d/%Y %I:%M:%S.%f %p",
         "%d %b %Y %H:%M:%S.%f",
         "%H:%M:%S.%f",
+        "%I:%M:%S.%f %p",
         "%M:%S.%f",
         None,
     ],
@@ -120,6 +144,7 @@ def test_a_clock_rounded_to_milliseconds_is_even_enough():
     [
         (np.cumsum(np.random.default_rng(0).uniform(0.5, 1.5, 100)), "too uneven for a discrete model"),
         (np.r_[np.arange(60), 60 + 2 * np.arange(40)], "row 61.*too uneven"),
+        ([0, 0.1, 0.17, 0.35, 0.4], "too uneven"),
         (np.arange(100) // 4, "same time"),
         (np.zeros(100), "same time"),
         (np.arange(100)[::-1], "runs backwards"),

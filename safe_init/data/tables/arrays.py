@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,13 +16,24 @@ _MOST_COLUMNS = 1000
 
 
 def read_frame(source: str, frame: pd.DataFrame, request: Request) -> Table:
-    """A named index counts as a column, and a column of lists as an array."""
+    """A named index counts as a column, an index of times as "time", and a column of lists as an array."""
     check_size(source, len(frame), MAX_ROWS, "rows")
     named = [(_label(name), frame.iloc[:, i]) for i, name in enumerate(frame.columns)]
     for level, name in enumerate(frame.index.names):
+        values = pd.Series(frame.index.get_level_values(level))
+        name = "time" if name is None and values.dtype.kind in "Mm" else name
         if name is not None and name not in frame.columns:
-            named.append((_label(name), pd.Series(frame.index.get_level_values(level))))
-    return array_table(source, named, request)
+            named.append((_label(name), values))
+    return replace(array_table(source, named, request), interruptions=_index_jumps(frame.index))
+
+
+def _index_jumps(index: pd.Index) -> list[int]:
+    """Where `dropna`, a filter or `concat` has left its trace in an index that otherwise counts evenly."""
+    if index.dtype.kind not in "iu" or len(index) < 3:
+        return []
+    steps = np.diff(index.to_numpy(dtype=np.float64))
+    jumps = np.flatnonzero(steps != np.quantile(steps, 0.5, method="lower"))
+    return (jumps + 1).tolist() if 2 * len(jumps) <= len(steps) else []
 
 
 def read_parquet(path: Path, request: Request) -> Table:
@@ -38,7 +50,7 @@ def read_npz(path: Path, request: Request) -> Table:
                 f"{path} is a saved Archive, whose rows need not follow one another. It takes no column "
                 "names: read it with Archive.load, or with a config file that has no [log] table."
             )
-        arrays = {}
+        arrays: dict[str, Any] = {}
         for name in members:
             try:
                 arrays[name] = members[name]
@@ -85,7 +97,7 @@ def _along_time(value: Any) -> Any:
     """MATLAB users store signals as rows as often as columns; a log has more samples than signals."""
     if isinstance(value, list | tuple):
         return pd.Series(value)
-    is_wide = isinstance(value, np.ndarray) and value.ndim == 2 and value.shape[1] > value.shape[0]
+    is_wide = isinstance(value, np.ndarray) and value.ndim == 2 and value.shape[1] > value.shape[0] > 0
     return value.T if is_wide else value
 
 
@@ -117,7 +129,8 @@ def _columns(source: str, name: str, value: Any) -> list[tuple[str, pd.Series]]:
         if not (len(cells) and isinstance(cells.iloc[0], list | tuple | np.ndarray)):
             return [(name, value.reset_index(drop=True))]
         value = _stacked(source, name, value, np.shape(cells.iloc[0]))
-    if not isinstance(value, np.ndarray) or value.ndim not in (1, 2) or value[:1].size > _MOST_COLUMNS:
+    is_table = isinstance(value, np.ndarray) and value.ndim in (1, 2)
+    if not is_table or not 0 < math.prod(value.shape[1:]) <= _MOST_COLUMNS:
         held = f"has shape {value.shape}" if isinstance(value, np.ndarray) else "is not a plain array"
         raise BadData(f"{source}: {name!r} {held}. Store it as numbers, with one row for each sample.")
     check_size(source, len(value), MAX_ROWS, "rows")

@@ -61,7 +61,7 @@ def read_stamps(table: Table, column: int) -> Array:
         return whole[0]
     raise BadData(
         f"{table.place(row)}: {text.iloc[row][:40]!r} in column {table.names[column]!r} {why}. "
-        "Write times as seconds, or as in 2024-01-31 13:00:00.250."
+        "Write times as seconds, or as in 2024-01-31 13:00:00.250; or set time=False."
     )
 
 
@@ -74,6 +74,9 @@ def _readings(text: pd.Series) -> list[Array]:
         if matches(first, pattern).all():
             alike = text.where(matches(text.fillna(""), pattern))
             return [_seconds(pd.to_timedelta(hours + alike, errors="coerce"))]
+
+    if matches(first, r"(?i:[0-9:.]+ ?[AP]M)").all():
+        text = "1 Jan 2000 " + text
 
     # Fractions are read apart, because writers leave them out on the whole second.
     fraction = ("0." + text.str.extract(_FRACTION)[1].fillna("0")).astype(float).to_numpy()

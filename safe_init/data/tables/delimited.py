@@ -46,22 +46,24 @@ def _find_layout(source: str, head: list[str], request: Request) -> tuple[int, l
     for (line, headers), (end, repeats) in pairwise([*found, (len(head) + 1, [])]):
         below = [text for text in head[line : end - 1] if text.strip()][:_TRIAL_ROWS]
         readings = [(header, separator) for separator in _SEPARATORS for header in headers]
-        header, separator = max(readings, key=lambda reading: _score(below, *reading, request))
+        header, separator = max(readings, key=lambda reading: _score(request, below, *reading))
         two_rows = 2 * len(request.positions(header))
-        if header in repeats or _score(below, header, separator, request)[0] >= two_rows:
+        if header in repeats or _score(request, below, header, separator)[0] >= two_rows:
             break
     return line, header, separator
 
 
 def _splits(line: str) -> Iterator[list[str]]:
     """Each way to take a line as a header, which may be written as a comment."""
-    line = line.lstrip(COMMENT_MARKS + "/ ")
-    present = [separator for separator in _SEPARATORS if separator in line.replace("\t", "\t ")]
-    for separator in present or _SEPARATORS[:1]:
-        yield _split(line, separator)
+    bare = line.lstrip(COMMENT_MARKS + "/ ")
+    is_in_name = line[:1] in COMMENT_MARKS and line[1:2].isalpha()  # As in "%open".
+    for text in (bare, line) if is_in_name else (bare,):
+        present = [separator for separator in _SEPARATORS if separator in text.replace("\t", "\t ")]
+        for separator in present or _SEPARATORS[:1]:
+            yield _split(text, separator)
 
 
-def _score(lines: list[str], header: list[str], separator: str, request: Request) -> tuple[int, int]:
+def _score(request: Request, lines: list[str], header: list[str], separator: str) -> tuple[int, int]:
     """How many numbers stand under the requested names; then, for the error, how many there are at all."""
     kept = request.positions(header)
     rows = [[cell.strip() for cell in _split(line, separator)] for line in lines]

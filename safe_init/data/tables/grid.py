@@ -1,5 +1,6 @@
 """The rows below a header, in a text file or a sheet: which are samples, and which are only layout."""
 
+import re
 from array import array
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
@@ -18,6 +19,7 @@ Row = tuple[int, list[str]]  # A row's number in the file, and its cells.
 HEADER_SEARCH_ROWS = 1000
 COMMENT_MARKS = "#%"
 
+_VALUE = re.compile(rf"(?!1/)(?:{NUMBER.pattern})|(?i:nan$)")  # 1/s is a unit.
 _BATCH = 500_000
 _MOST_SHORT_ROWS = 0.05
 _SUMMARIES = {"total", "totals", "grand total", "sum", "average", "mean"}
@@ -77,6 +79,8 @@ class _Grid:
         frame = pd.concat([*batches, self._frame(batch)], ignore_index=True)
         if len(self.short) > max(1, _MOST_SHORT_ROWS * len(frame)):
             raise self._misfit(*self.short[0], "Give every row one field for each name, even an empty one.")
+        if self.interruptions and not len(frame):
+            raise BadData(f"{self.source} has no rows of data. Rows that start with # or % are comments.")
         self._refuse_summary()
         columns = [frame[i] for i in frame.columns]
         lines = np.array(self.lines, dtype=np.int64)
@@ -89,7 +93,7 @@ class _Grid:
     def _below_units(self, rows: Iterator[Row]) -> Iterator[Row]:
         """Passes over units, rules and the like between the header and the first row with a number."""
         for line, cells in rows:
-            if any(NUMBER.match(cell.strip()) and not cell.strip().startswith("1/") for cell in cells):
+            if any(_VALUE.match(cell.strip()) for cell in cells):
                 return chain([(line, cells)], rows)
         return rows
 

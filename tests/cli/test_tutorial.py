@@ -1,0 +1,62 @@
+"""The log tutorial and the disc example, typed as a user would type them."""
+
+import re
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pytest
+from matplotlib.image import imread
+
+from safe_init import Certificate
+from safe_init.cli import main
+
+ROOT = Path(__file__).parents[2]
+DISC = ROOT.parent / "shared/data/unbalanced_disc/log.csv"
+
+
+def blocks(page, language):
+    text = (ROOT / "docs" / page).read_text(encoding="utf-8")
+    return re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+
+
+def test_the_tutorial(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    exec(blocks("tutorial-log.md", "python")[0], {})
+    Path("arm.toml").write_text(blocks("tutorial-log.md", "toml")[0])
+    for line in "".join(blocks("tutorial-log.md", "sh")).splitlines():
+        assert main(shlex.split(line)[1:]) == 0, line
+    assert blocks("tutorial-log.md", "text")[0] in capsys.readouterr().out
+    assert imread("arm.png").std() > 0.05
+
+    # The true arm, under the worst noise and proposals, stays within the limits.
+    certificate, rng = Certificate.load("arm.json"), np.random.default_rng(1)
+    x = rng.uniform([-0.6, -2], [0.6, 2], (200, 2))
+    x = x[certificate.contains(x)]
+    assert len(x) > 100
+    push = rng.choice([-1.0, 1.0], len(x))
+    for _ in range(40):
+        volts = certificate.filter(x, 5 * push[:, None])[:, 0]
+        speed = x[:, 1] + 0.05 * (10 * np.sin(x[:, 0]) - 0.5 * x[:, 1] + 4 * volts) + 0.003 * push
+        x = np.c_[x[:, 0] + 0.05 * speed, speed]
+        assert (np.abs(np.c_[x, volts]) <= [0.6, 2, 5]).all()
+
+
+def test_the_reference_config_is_valid(tmp_path, capsys):
+    (tmp_path / "plant.toml").write_text(blocks("command-line.md", "toml")[0])
+    (tmp_path / "log.csv").write_text("seconds,run,angle,speed,volts\n0,a,0,0,0\n1,a,0,0,0\n")
+    assert main(["inspect", str(tmp_path / "log.csv"), "-c", str(tmp_path / "plant.toml")]) == 0
+    assert "+1 angle +0.1 speed <= 0.6" in capsys.readouterr().out
+
+
+@pytest.mark.skipif(not DISC.exists(), reason="The unbalanced-disc log is not here.")
+def test_the_unbalanced_disc_from_file_to_picture(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    config = str(ROOT / "examples/unbalanced_disc.toml")
+    assert main(["certify", str(DISC), "--config", config, "-o", "disc.json"]) == 0
+    assert main(["show", "disc.json", str(DISC), "-o", "disc.png"]) == 0
+    certificate = Certificate.load("disc.json")
+    assert np.sqrt(np.linalg.inv(certificate.P)[0, 0]) >= 0.3
+    assert certificate.risk <= 0.01
+    np.testing.assert_array_equal(certificate.constraints.bounds()[1], [0.5, 0.5, 3, 3])
+    assert imread("disc.png").std() > 0.05
