@@ -11,7 +11,7 @@ from torch import nn
 from safe_init._arrays import Array, Mask
 
 FIRST_TETHER = 0.05  # In half-ranges of the action.
-DOUBLING = 1000  # The tether's length doubles in this many updates,
+DOUBLING = 500  # The tether's length doubles in this many updates,
 RELEASE = 8  # this many times. Then it is gone.
 
 
