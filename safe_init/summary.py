@@ -44,6 +44,10 @@ def _checked(certificate: Certificate) -> list[tuple[str, str]]:
         ("ellipsoid", f"the policy keeps the constraints from x'Px <= 1, which reaches {extents}"),
         ("alpha", f"{certificate.alpha:.6g}: x'Px falls {pace} towards a floor of {certificate.floor:.2g}"),
     ]
+    if not certificate.model.continuous:
+        polytope = certificate.polytope
+        more = "alone" if polytope is None else f"and a polytope of {len(polytope.H):,} faces"
+        rows.insert(1, ("safe set", f"the filter keeps the constraints from the ellipsoid {more}"))
     if certificate.sensor_error.any():
         rows.append(("sensor error", f"the true state is kept, if within {show(certificate.sensor_error)}"))
     return rows
