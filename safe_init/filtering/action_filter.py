@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from safe_init._arrays import Array, Mask, points
 from safe_init.errors import BadData
-from safe_init.filtering.batches import as_rows
+from safe_init.filtering.batches import are_few, as_rows
 from safe_init.filtering.frame import Frame
 from safe_init.filtering.many_inputs import Projection
 from safe_init.filtering.one_input import Interval, Newton
@@ -89,6 +89,8 @@ class ActionFilter:
             levels = self.faces.levels_at(state)
             inside = levels[levels.argmax()] <= 0
             return inside if inside or not self.is_union else self.certificate.in_ellipsoid(x)
+        if are_few(x):
+            return np.array([self.contains(state) for state in x])
         with np.errstate(all="ignore"):
             inside = self.certificate.in_ellipsoid(x)
             if self.faces is not None:
@@ -103,6 +105,8 @@ class ActionFilter:
                 action = self.nearest_one(state, proposal)
                 if action is not None and not (self.is_union and self._may_be_nearer(x, proposal, action)):
                     return action
+        elif are_few(x, u):
+            return np.array([self.filter(*pair) for pair in zip(x, u, strict=True)])
         shape, (x, u) = as_rows(x=x, u=u)
         return self._filter_batch(x, u).reshape(*shape, self.m)
 

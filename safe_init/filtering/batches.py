@@ -5,6 +5,15 @@ import numpy as np
 from safe_init._arrays import Array
 from safe_init.errors import BadData
 
+# Up to this many rows, a loop over single vectors beats the fixed cost of NumPy's batch operations.
+_FEW_ROWS = 8
+
+
+def are_few(first: Array, *others: Array) -> bool:
+    """Whether these are tables with the same few rows."""
+    rows = first.shape[:-1]
+    return len(rows) == 1 and 0 < rows[0] <= _FEW_ROWS and all(other.shape[:-1] == rows for other in others)
+
 
 def as_rows(**batches: Array) -> tuple[tuple[int, ...], list[Array]]:
     """The shape that the batches share before their last axes, and each with one vector to a row."""

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from safe_init._arrays import Array, Mask, points
-from safe_init.filtering.batches import as_rows
+from safe_init.filtering.batches import are_few, as_rows
 from safe_init.filtering.frame import Frame, carried
 from safe_init.filtering.rows import Rows
 
@@ -57,6 +57,8 @@ class StepCheck:
             if hypot(*step) < _TAME:
                 levels = self.rows.levels_at(step)
                 return levels[levels.argmax()] <= 0
+        elif self.has_all_faces and are_few(x, u, x_next):
+            return np.array([self.explains(*row) for row in zip(x, u, x_next, strict=True)])
         shape, parts = as_rows(x=x, u=u, x_next=x_next)
         steps = np.hstack(parts)
         with np.errstate(all="ignore"):

@@ -61,7 +61,7 @@ class _Chains:
         self.gains = [gain @ self.to_pair for gain in certificate.model.gains]
 
     def closure(self, faces: Array, bounds: Array) -> Array | None:
-        """The first faces, with every face that they lead to; None if that leaves nothing, or costs too much."""
+        """The faces, with all that they lead to; None if that leaves nothing, or costs too much."""
         newest = faces
         while len(newest):
             earlier = self._one_step_earlier(newest, bounds)

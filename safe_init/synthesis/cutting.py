@@ -20,9 +20,9 @@ _GAP_RATIO = 3.0
 _FIRST_GAP, _LARGEST_GAP = 0.02, 0.1
 # A finer gap is tried while the last one added this much volume.
 _WORTHWHILE_GAIN = 1.004
-_MOST_FACES = 1500
+_MOST_FACES = 2500
 # Work is counted, not timed, so that every machine finds the same set. The unit is about a microsecond.
-_WORK_TO_FIND = 4e6
+_WORK_TO_FIND = 9e6
 _WORK_TO_REFINE = {1: 1e5, 2: 1e6, 3: 1.5e6, 4: 3e6, 5: 3e6}
 _WORK_PER_ROUND, _WORK_PER_PROGRAM, _WORK_PER_LEVEL = 900, 150, 0.0006
 _RELAXATION_STEPS = 4
@@ -41,7 +41,7 @@ def control_invariant_polytope(certificate: Certificate, frame: Frame) -> Polyto
         return None
     slowest = np.abs(1 - np.linalg.eigvals(model.A + model.B @ certificate.K)).min()
     gap = min(slowest / 4, _FIRST_GAP)
-    best, cost = _attempt(certificate, frame, gap, _WORK_TO_FIND / 2)
+    best, cost = _attempt(certificate, frame, gap, 0.75 * _WORK_TO_FIND)
     if best is None:
         gap = min(gap * _GAP_RATIO**2, _LARGEST_GAP)
         return _attempt(certificate, frame, gap, _WORK_TO_FIND - cost)[0]

@@ -57,6 +57,7 @@ def test_the_boundary_is_the_zonotope_s(n, k):
     for multiple, expected in ((0.998, True), (1.002, False)):
         x_next = model.predict(x, u) + multiple * edge
         assert certificate.explains(x, u, x_next).tolist() == [expected] * 15
+        assert certificate.explains(x[:3], u[:3], x_next[:3]).tolist() == [expected] * 3
         assert certificate.explains(x[0], u[0], x_next[0]) == expected
 
 

@@ -75,8 +75,9 @@ def test_safe_actions_pass_bit_for_bit(certificate):
     assert np.array_equal(certificate.filter(x, certificate.policy(x)), certificate.policy(x))
 
 
-def test_single_calls_agree_with_a_batch_in_any_order(certificate):
-    x, proposed = trials(certificate, 30)
+@pytest.mark.parametrize("count", [6, 30])
+def test_single_calls_agree_with_a_batch_in_any_order(certificate, count):
+    x, proposed = trials(certificate, count)
     x[:4] += 5
     singles = [certificate.filter(a, b) for a, b in zip(x[::-1], proposed[::-1], strict=True)]
     assert np.array_equal(singles[::-1], certificate.filter(x, proposed))
@@ -95,8 +96,7 @@ def test_wild_proposals_give_safe_actions(certificate, wild):
 def test_wild_states_are_outside_and_get_an_action_within_the_limits(certificate, wild):
     x = certificate.x_eq.copy()
     x[0] = wild
-    low, high = (end[len(x) :] for end in certificate.constraints.bounds())
-    action = certificate.filter(x, high + 1)
+    action = certificate.filter(x, certificate.u_eq + 3)
     assert np.isfinite(action).all()
     assert not certificate.contains(x)
     alone = ~certificate.limits.C.any(axis=1)
