@@ -57,6 +57,13 @@ def drops_an_input(factors, seed):
     return not relevant_inputs(z, z[:, factors].prod(axis=1))[factors].all()
 
 
+def unless_refused(trial, seed):
+    try:
+        return trial(seed)
+    except si.SafeInitError:
+        return np.nan
+
+
 def main(seeds=range(100)):
     trials = {
         "uniform samples": on_uniform_samples,
@@ -66,11 +73,11 @@ def main(seeds=range(100)):
         "φ times 10,000": in_other_units,
         **{f"‖q‖² in {d} dimensions": lambda seed, d=d: in_dimensions(d, seed) for d in (2, 3, 4, 6)},
     }
-    print("| data | at or above the truth | median ratio | least | largest |\n|---|---|---|---|---|")
+    print("| data | at or above the truth | refused | median ratio | least | largest |\n" + "|---" * 6 + "|")
     for name, trial in trials.items():
-        ratios = np.array([trial(seed) for seed in seeds])
-        figures = " | ".join(f"{value:.3g}" for value in (np.median(ratios), ratios.min(), ratios.max()))
-        print(f"| {name} | {np.mean(ratios >= 1):.0%} | {figures} |")
+        ratios = np.array([unless_refused(trial, seed) for seed in seeds])
+        figures = " | ".join(f"{value:.3g}" for value in np.nanquantile(ratios, [0.5, 0, 1]))
+        print(f"| {name} | {np.mean(ratios >= 1):.0%} | {np.isnan(ratios).mean():.0%} | {figures} |")
     for name, factors in (("x₃²", [2, 2]), ("x₁x₃", [0, 2])):
         dropped = sum(drops_an_input(factors, seed) for seed in seeds)
         print(f"Linear ARD drops a true input of {name} in {dropped} of {len(seeds)} runs.")

@@ -50,6 +50,11 @@ def estimate(archive, beta=1e-4, seed=0):
     return si.learn_lipschitz(*samples(archive), method="paper", beta=beta, seed=seed).value
 
 
+def typical_archive(count=21):
+    """Of several uniform archives, the one whose estimate is the median."""
+    return sorted(map(uniform_archive, range(count)), key=estimate)[count // 2]
+
+
 def design(lipschitz, alpha):
     """Theorem 3, for a given constant."""
     model = si.LureModel(PLANT.A, PLANT.B, PLANT.G, [0, 0, 1], lipschitz=lipschitz)
@@ -141,7 +146,7 @@ def outcome(constant, alpha):
 
 
 def main(folder=Path("out")):
-    archive, prior = uniform_archive(), si.Prior(PLANT.A, PLANT.B, PLANT.G)
+    archive, prior = typical_archive(), si.Prior(PLANT.A, PLANT.B, PLANT.G)
     print_estimates(archive)
     try:
         si.certify(archive, PLANT.constraints, prior=prior, u_eq=0, alpha=PRINTED_ALPHA, method="paper")

@@ -86,7 +86,7 @@ def _inside(q: Array, low: Array, high: Array) -> Mask:
     inside = ((q >= low - rounding) & (q <= high + rounding)).all(axis=1)
     if not inside.any():
         raise BadData("No row of q lies inside the domain.")
-    return inside
+    return np.asarray(inside)
 
 
 def _paper_options(level: float | None, bootstraps: int | None) -> tuple[float, int]:

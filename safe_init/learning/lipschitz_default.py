@@ -11,6 +11,7 @@ from safe_init.learning.lipschitz_bound import (
 )
 from safe_init.learning.lipschitz_gradient import steepest_in_box
 from safe_init.learning.surrogate import Surrogate, fit_surrogate
+from safe_init.learning.surrogate_kernel import Rows
 
 Box = tuple[Array, Array]
 
@@ -121,7 +122,7 @@ def _typical(errors: Array) -> float:
     return float(np.quantile(errors, 0.8)) / 1.28
 
 
-def _rows_for_slopes(q: Array, values: Array, errors: Array, noise: float, rng: np.random.Generator) -> Array:
+def _rows_for_slopes(q: Array, values: Array, errors: Array, noise: float, rng: np.random.Generator) -> Rows:
     """All rows, or from a long log a random few and the steepest pairs round those that fit worst."""
     if len(q) <= _LONG:
         return np.arange(len(q))

@@ -14,7 +14,7 @@ from scipy.linalg import lapack
 from scipy.optimize import minimize
 
 from safe_init._arrays import Array, Mask
-from safe_init.learning.surrogate_kernel import affine_basis, matern, matern_with_rate, whitening
+from safe_init.learning.surrogate_kernel import affine_basis, matern, matern_with_rate, used_inputs, whitening
 
 # Bounds on the logarithms of noise variance over amplitude², and of a diagonal entry of W.
 _LOG_RIDGE = (np.log(1e-10), np.log(1e3))
@@ -74,7 +74,7 @@ class Relevance:
 
     def _oblique(self, diagonal: Metric) -> Metric:
         """A W of few rows, started along the directions in which the fitted gradient varies most."""
-        used = diagonal.W.any(axis=0)
+        used = used_inputs(diagonal.W)
         white = self._whitening(used)
         slopes = self._slopes(diagonal) @ np.linalg.pinv(white)
         _, sizes, axes = np.linalg.svd(slopes - slopes.mean(axis=0), full_matrices=False)
@@ -116,7 +116,7 @@ class Relevance:
 
     def _tune_entries(self, start: Metric) -> Metric:
         """Tune all of W over the inputs in use, in whitened coordinates, with a separate overall size."""
-        white = self._whitening(start.W.any(axis=0))
+        white = self._whitening(used_inputs(start.W))
         entries = start.W @ np.linalg.pinv(white)
         size = np.linalg.norm(entries) + 1e-300
         # The likelihood is far sharper in direction than in size, so directions take short steps.

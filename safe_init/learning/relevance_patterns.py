@@ -61,7 +61,7 @@ def _profile_score(position: Array, residual: Array) -> float:
     scores = []
     for count in (_CELLS, _CELLS // 4, _CELLS // 16):
         total, power = sums.reshape(count, -1).sum(axis=1), squares.reshape(count, -1).sum(axis=1)
-        used = max(np.count_nonzero(power), 1)
+        used = max(int(np.count_nonzero(power)), 1)
         mean = (total**2 / (power + 1e-300)).sum() / used
         scores.append((np.cbrt(mean) - 1 + 2 / (9 * used)) / np.sqrt(2 / (9 * used)))
     return float(max(scores))

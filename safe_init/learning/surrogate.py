@@ -6,7 +6,7 @@ from scipy.linalg import null_space
 from safe_init._arrays import Array
 from safe_init.learning.relevance import Relevance
 from safe_init.learning.relevance_patterns import Pattern, find_patterns
-from safe_init.learning.surrogate_kernel import Rows, telling_rows, whitening
+from safe_init.learning.surrogate_kernel import Rows, telling_rows, used_inputs, whitening
 from safe_init.learning.surrogate_posterior import Surrogate, row_keys
 from safe_init.learning.surrogate_regression import Regression, Sample
 
@@ -90,7 +90,7 @@ def _searched(affine: Regression) -> Regression:
 
 def _turned(fit: Regression) -> Regression:
     """The fit with oblique directions turned, within the inputs in use, to suit all the rows."""
-    used = fit.directions.any(axis=0)
+    used = used_inputs(fit.directions)
     z = fit.sample.z
     for _ in range(6):
         if not 0 < len(fit.directions) < used.sum():
@@ -161,7 +161,7 @@ def _new_rows(known: Array, candidates: Array) -> Array:
 
 def _full_rank(W: Array) -> Array:
     """W with no more rows than it has inputs, and the same distances."""
-    used = W.any(axis=0)
+    used = used_inputs(W)
     return W if len(W) <= used.sum() else np.linalg.qr(W[:, used], mode="r") @ np.eye(len(used))[used]
 
 

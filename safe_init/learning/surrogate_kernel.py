@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial.distance import cdist
 
-from safe_init._arrays import Array
+from safe_init._arrays import Array, Mask
 
 Rows = NDArray[np.intp]
 
@@ -47,6 +47,10 @@ def _decay(t: Array) -> Array:
     """exp(−t), in place. The cap avoids subnormal numbers, which slow matrix products a hundredfold."""
     np.minimum(t, 60.0, out=t)
     return np.exp(np.negative(t, out=t), out=t)
+
+
+def used_inputs(W: Array) -> Mask:
+    return np.count_nonzero(W, axis=0) > 0
 
 
 def with_constant(z: Array) -> Array:
