@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from lure_envs.nonlinearity import Nonlinearity, check_channel, one_for_each
 from safe_init._arrays import Array, Mask, freeze, matrix, numbers, points, sizes, vector
 from safe_init.constraints import Constraints
 from safe_init.errors import BadData
 from safe_init.model import LureModel
 from safe_init.prior import PerChannel, channel_arguments
-
-Nonlinearity = Callable[..., Any]
 
 
 @dataclass(frozen=True, eq=False, init=False)
@@ -104,7 +102,7 @@ class Plant:
             G=numbers("G over one step", G),
             Cq=Cq,
             Dq=tuple(numbers("Dq", D * unit) for D in Dq),
-            phi=_functions(phi, channels),
+            phi=one_for_each(phi, channels),
             lipschitz=None if lipschitz is None else sizes("lipschitz", lipschitz, channels),
             x_low=x_low,
             x_high=x_high,
@@ -197,26 +195,8 @@ class Plant:
         return np.r_[self.x_eq, self.u_eq], Q, np.hstack([self.A, self.B, self.G]), channels
 
     def _check_phi(self) -> None:
-        x, u = self.sample(64)
-        x[0], u[0] = self.x_eq, self.u_eq
-        for i, (function, q) in enumerate(zip(self.phi, self.q(x, u), strict=True)):
-            try:
-                if isinstance(function, np.ufunc) and function.nin != q.shape[1]:
-                    raise TypeError(f"it takes {function.nin}")  # NumPy would write its result to the next.
-                returned = function(*q.T)
-            except (TypeError, ValueError, IndexError) as error:
-                raise BadData(
-                    f"phi[{i}] must take {q.shape[1]} argument(s), one for each row of its q, and work "
-                    f"elementwise on NumPy arrays (np.sin, not math.sin): {error}"
-                ) from error
-            values = numbers(f"phi[{i}], sampled within the limits,", returned)
-            if values.shape != (len(q),):
-                raise BadData(f"phi[{i}] must work elementwise, but gave shape {values.shape} for 64 values.")
-            if abs(values[0]) > 1e-9 * np.abs(values).max():
-                raise BadData(
-                    f"phi[{i}] is {values[0]:g} at q = 0, so the plant does not rest at its operating point. "
-                    "q is a deviation from that point, and phi must be 0 there."
-                )
+        for i, (function, q) in enumerate(zip(self.phi, self.q(*self.sample(64)), strict=True)):
+            check_channel(f"phi[{i}]", function, q)
 
 
 def _hold_over_step(A: Array, B: Array, G: Array, dt: float) -> tuple[Array, Array, Array]:
@@ -250,11 +230,3 @@ def _names(name: str, given: Sequence[str] | None, letter: str, size: int) -> tu
     if not len(set(names)) == len(names) == size:
         raise BadData(f"{name} must list {size} different names, but is {given!r}.")
     return names
-
-
-def _functions(phi: Nonlinearity | Sequence[Nonlinearity], channels: int) -> tuple[Nonlinearity, ...]:
-    if callable(phi):
-        return (phi,) * channels
-    if not isinstance(phi, Sequence) or len(phi) != channels or not all(map(callable, phi)):
-        raise BadData(f"phi must be a function, or a list of {channels}: one for each column of G.")
-    return tuple(phi)

@@ -35,6 +35,7 @@ def make(plant: PlantSource, task: str = "hold", **options: Any) -> gym.Env:
 
 def _by_name(plant: PlantSource) -> PlantSource:
     """A function that can be imported goes by its name, so that `env.spec.to_json()` works."""
-    module, name = getattr(plant, "__module__", ""), getattr(plant, "__name__", "")
-    importable = module != "__main__" and getattr(sys.modules.get(module), name, None) is plant
+    module, name = getattr(plant, "__module__", None) or "", getattr(plant, "__name__", "")
+    library = module not in ("__main__", "__mp_main__") and all(map(str.isidentifier, module.split(".")))
+    importable = library and getattr(sys.modules.get(module), name, None) is plant
     return f"{module}:{name}" if importable else plant

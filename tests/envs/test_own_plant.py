@@ -155,6 +155,8 @@ def test_a_registered_plant_takes_its_own_arguments(monkeypatch):
         ({"phi": np.cos}, "is 1 at q = 0"),
         ({"phi": math.sin}, "elementwise"),
         ({"phi": np.sum}, "elementwise"),
+        ({"phi": lambda q: q * np.max(q)}, "both ways"),
+        ({"phi": lambda q: np.array([abs(one) for one in q])}, "both numbers and NumPy arrays"),
         ({"phi": lambda a, b: a * b}, "must take 1 argument"),
         ({"Cq": np.eye(2)}, "must take 2 argument"),
         ({"phi": [np.sin, np.sin]}, "a list of 1"),
