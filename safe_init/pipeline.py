@@ -79,7 +79,10 @@ def certify(
     state, action = _state_to_hold(x_eq, n), None if u_eq is None else vector("u_eq", u_eq, m)
 
     # The matrices are small, so more threads only slow them down.
-    with threadpool_limits(1), tqdm(desc="certify", unit=" steps", delay=5, leave=False) as progress:
+    with (
+        threadpool_limits(1),
+        tqdm(desc="certify", unit=" steps", delay=5, leave=False, disable=None) as progress,
+    ):
         job = _Job(
             archive, constraints, prior, error, alpha, risk, share("beta", beta), seed, progress.update
         )

@@ -57,10 +57,9 @@ class Band:
         if not channel.is_linear:
             self._variances = channel.surrogate.gradient_std((origin + self.probes) @ channel.view.T) ** 2
             strengths, directions = self._principal()
-            tilt = np.linalg.lstsq(
-                self.probes @ directions.T, values - self.probes @ self._gradients.mean(0)
-            )[0]
-            self.slope = self._gradients.mean(axis=0) + tilt @ directions
+            slope = self._gradients.mean(axis=0)
+            tilt = np.linalg.lstsq(self.probes @ directions.T, values - self.probes @ slope)[0]
+            self.slope = slope + tilt @ directions
             # By Cauchy-Schwarz, square roots give the tightest single norm over a sum of directions.
             self.metric = np.sqrt(strengths)[:, None] * directions
 

@@ -21,16 +21,16 @@ _TRIPLES_UP_TO = 6
 
 
 class Gap(NamedTuple):
-    """The probes in a hole, and the linear view in which it was seen, if there is one."""
+    """The probes in a hole, and the linear view in which it was seen."""
 
     probes: Mask
-    view: Array | None
+    view: Array
 
 
 def find_gaps(
     rows: Array, probes: Array, directions: Array, n_inputs: int, rng: np.random.Generator
 ) -> Iterator[Gap]:
-    """Large empty slabs along `directions`, empty balls in low-dimensional views, and untried actions.
+    """Large empty slabs along `directions`, and large empty balls in low-dimensional views.
 
     The last `n_inputs` columns are actions. Probe 0 is the operating point.
     """
@@ -41,12 +41,6 @@ def find_gaps(
     for view in _views(rows, probes, n_inputs):
         if (inside := _empty_ball(rows @ view.T, probes @ view.T)) is not None:
             yield Gap(inside, view)
-    if n_inputs:
-        for logged, probed in zip(*_off_policy(rows, probes, n_inputs, rng), strict=True):
-            beyond = [probed < logged.min(), probed > logged.max()]
-            for inside in [*beyond, *_empty_intervals(logged, probed)]:
-                if inside.sum() > _many(len(rows), len(probes)):
-                    yield Gap(inside, None)
 
 
 def _many(rows: int, probes: int, patchiness: float = 1.0) -> float:
@@ -107,22 +101,3 @@ def _empty_ball(logged: Array, probed: Array) -> Mask | None:
     for neighbours in probes.query_ball_point(probed[members[wide]], reach[wide]):
         inside[neighbours] = True
     return inside
-
-
-def _off_policy(rows: Array, probes: Array, n_inputs: int, rng: np.random.Generator) -> tuple[Array, Array]:
-    """How far each action is from a smooth fit of the logging policy, at the rows and at the probes.
-
-    A curved feedback law fills the convex hull of its log with actions that were never tried.
-    """
-    n = rows.shape[1] - n_inputs
-    count = min(len(rows) // 10, 150)
-    weights = rng.standard_normal((n, count)) * 1.5 / np.sqrt(n) / rows[:, :n].std(axis=0)[:, None]
-    shifts = rng.uniform(-2, 2, count) - rows[:, :n].mean(axis=0) @ weights
-
-    def terms(points: Array) -> Array:
-        return np.c_[np.ones(len(points)), points[:, :n], np.tanh(points[:, :n] @ weights + shifts)]
-
-    design = terms(rows)
-    ridge = 1e-5 * len(rows) * np.eye(design.shape[1])
-    policy = np.linalg.solve(design.T @ design + ridge, design.T @ rows[:, n:])
-    return (rows[:, n:] - design @ policy).T, (probes[:, n:] - terms(probes) @ policy).T

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from safe_init.learning.band import Band, Domain
 from safe_init.learning.dynamics import Dynamics, unit_rows
 from safe_init.learning.envelope import Envelope
 from safe_init.learning.frame import Frame, satisfied
+from safe_init.learning.habit import Habit
 from safe_init.learning.probes import spread_evenly, without_idle_faces
 from safe_init.learning.region import Axes, Coverage
 from safe_init.learning.structure import Structure
@@ -54,8 +56,9 @@ class Learner:
         if self.whole.structure.binding:
             H, h, missing = self._cover_arguments(rows[wanted], H, h, limits, rng)
         else:
+            axes, habit = Axes(frame.names, point, frame.scale), self._habit
             coverage = Coverage(
-                rows[wanted], H, h, Axes(frame.names, point, frame.scale), limits.n_inputs, rng
+                rows[wanted], H, h, axes, rng, limits.n_inputs, lambda p: habit.untried(origin + p)
             )
             H, h, missing = coverage.H, coverage.h, coverage.missing
         H, h = without_idle_faces(H, h)
@@ -74,6 +77,10 @@ class Learner:
         )
         self._tick()
         return Envelope(frame, dynamics, point, domain, frame.index[inside], bands, tuple(missing))
+
+    @cached_property
+    def _habit(self) -> Habit:
+        return Habit(self.frame.z, self.frame.n_states, np.random.default_rng(self._seed))
 
     def _fit_whole(self, prior: Prior) -> Dynamics:
         structure = Structure.of(self.frame, prior)
@@ -94,7 +101,7 @@ class Learner:
     def _cover_arguments(
         self, rows: Array, H: Array, h: Array, limits: Constraints, rng: np.random.Generator
     ) -> tuple[Array, Array, list[str]]:
-        """Under a complete prior, only each q need be covered. Infinite limits are still bounded by the data."""
+        """Under a complete prior only each q need be covered, but the data bounds infinite limits."""
         d, missing = rows.shape[1], []
         low, high = limits.bounds()
         open_sides = np.vstack([np.eye(d)[np.isinf(high)], -np.eye(d)[np.isinf(low)]])
@@ -107,7 +114,7 @@ class Learner:
             if size := len(channel.view):
                 scale = 1 / np.abs(channel.view / self.frame.scale).max(axis=1)
                 axes = Axes(_argument_names(i, size), np.zeros(size), scale)
-                coverage = Coverage(rows @ channel.view.T, np.zeros((0, size)), np.zeros(0), axes, 0, rng)
+                coverage = Coverage(rows @ channel.view.T, np.zeros((0, size)), np.zeros(0), axes, rng)
                 normals = coverage.H @ channel.view
                 lengths = np.linalg.norm(normals, axis=1)
                 H, h = np.vstack([H, normals / lengths[:, None]]), np.r_[h, coverage.h / lengths]

@@ -94,11 +94,11 @@ def _too_steep(ellipsoids: Ellipsoids) -> str:
     linear = ellipsoids.scaled(lipschitz=0.0)
     if not is_stabilisable(linear):
         return "the linear part (A, B) cannot be stabilised by any gain of a usable size."
-    quiet = linear.largest() is None
-    noise = 0.0 if quiet else 1.0
+    quiet = not linear.quietest[1] < 1
 
     def works(factor: float) -> bool:
-        return ellipsoids.scaled(lipschitz=factor, disturbance=noise).largest() is not None
+        gentler = ellipsoids.scaled(lipschitz=factor)
+        return is_stabilisable(gentler) and (quiet or gentler.quietest[1] < 0.99)
 
     factor = next((factor for factor in 0.25 ** np.arange(1, 12) if works(factor)), 0.0)
     factor = _bisect(works, factor, 4 * factor, steps=6)

@@ -24,6 +24,7 @@ SPEEDS = tuple(10 ** np.arange(-3, 0.6, 0.5))
 SLOW_SPEEDS = (10**-3.5, 1e-4, 1e-5)
 _THIN = 1e-4
 _FAR = 1e3
+_MANY_STATES = 12
 
 
 class Obstacle(Enum):
@@ -84,7 +85,10 @@ class Ellipsoids:
         volumes: dict[float, float] = {}
         for speed in SPEEDS:
             volumes[speed] = self._log_volume(speed)
-            if volumes[speed] < max(volumes.values()) or self.tried[self.alpha(speed)] is Obstacle.GAIN:
+            outcome = self.tried[self.alpha(speed)]
+            if outcome is Obstacle.DISTURBANCE and self.quietest[1] > 1:
+                return None
+            if volumes[speed] < max(volumes.values()) or outcome is Obstacle.GAIN:
                 break
         if len(volumes) > 1 and max(volumes.values()) == -np.inf:
             # Near the most noise that can be borne, the rates that work are a narrow band.
@@ -105,13 +109,15 @@ class Ellipsoids:
             return None
         wanted = log_volume(largest) + np.log(_VOLUME_KEPT)
         slow = fast = self.speed(largest.alpha)
-        chosen = largest
+        self.tried[self.alpha(slow)] = chosen = largest
         for fast in (speed for speed in SPEEDS if speed > 1.01 * self.speed(largest.alpha)):
             if self._log_volume(fast) < wanted:
                 break
             slow, chosen = fast, self.at(self.alpha(fast)) or chosen
-        for _ in range(4):
-            middle = np.sqrt(slow * fast)
+        # Each solve of a large design takes seconds.
+        for _ in range(4 if self.model.n_states <= _MANY_STATES else 1):
+            above, below = self._log_volume(slow) - wanted, wanted - self._log_volume(fast)
+            middle = slow + (fast - slow) * np.clip(0.9 * above / (above + below + 1e-12), 0.3, 0.9)
             if self._log_volume(middle) >= wanted:
                 slow, chosen = middle, self.at(self.alpha(middle)) or chosen
             else:
@@ -129,7 +135,7 @@ class Ellipsoids:
             return floors[speed]
 
         for speed in SPEEDS:
-            if measure(speed) > min(floors.values()):
+            if measure(speed) > min(floors.values()) or (speed > SPEEDS[0] and floors[speed] == np.inf):
                 break
         for step in (10**0.25, 10**0.125):
             best = min(floors, key=floors.__getitem__)
@@ -190,10 +196,9 @@ def _obstacle(programme: Programme, alpha: float) -> Obstacle | None:
         return Obstacle.SOLVER
     if stability < 1e-9:
         return Obstacle.GAIN
-    stable_shape = programme.fitted()
     floor = programme.lowest_floor(alpha)
-    if floor is None and stable_shape is not None:
-        floor = stable_shape.lowest_floor(alpha)
+    if floor is None:
+        # The next attempt is posed in the coordinates of the last solution.
         programme.stability(alpha)
     return Obstacle.DISTURBANCE if floor is not None and floor > 0.999 else None
 

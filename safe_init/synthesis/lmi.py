@@ -60,7 +60,7 @@ class Programme:
         self._noisy = np.flatnonzero(model.disturbance)
         W = np.linalg.solve(T, np.diag(model.disturbance))[:, self._noisy] / self.pace
         self._noise = np.linalg.norm(W, axis=0)
-        self._W = W / np.sqrt(self._noise)
+        self._W, self._loudness = W / np.sqrt(self._noise), float(np.linalg.norm(self._noise))
 
         # [[S, Yᵀ], [Y, U]] ⪰ 0 bounds Y S⁻¹ Yᵀ by U, which makes (23a) linear for all faces at once.
         self._joint = cp.Variable((n + m, n + m), PSD=True)
@@ -72,7 +72,8 @@ class Programme:
 
     def largest(self, alpha: float) -> Solution | None:
         """The largest ellipsoid at this rate, if the solver claims one."""
-        return self._solution() if self._solve(self._largest, alpha) is not None else None
+        volume = self._solve(self._largest, alpha)
+        return None if volume is None or self._joint.value is None else self._solution()
 
     def stability(self, alpha: float) -> float | None:
         """By how much (23b) can be met without the disturbance: positive if some gain reaches this rate."""
@@ -80,7 +81,10 @@ class Programme:
 
     def lowest_floor(self, alpha: float) -> float | None:
         """The lowest floor of any ellipsoid within the limits. It grows with w̄², and must be below 1."""
-        return 0.0 if self._tau is None else self._solve(self._quietest, alpha)
+        if self._tau is None:
+            return 0.0
+        extent = self._solve(self._quietest, alpha)
+        return None if extent is None else extent * (self._loudness / self._decay.value) ** 2
 
     def fitted(self) -> Programme | None:
         """The same LMIs, in coordinates in which the last solution is a ball that touches the limits."""
@@ -104,7 +108,8 @@ class Programme:
 
     @cached_property
     def _largest(self) -> cp.Problem:
-        objective, constraints = cp.log_det(self._S), [self._decrease(disturbed=True) >> 0, self._inside()]
+        objective = cp.log_det(self._S)
+        constraints = [self._decrease(noise=1.0) >> 0, self._extents() <= 1 - _MARGIN]
         if self._tau is not None:
             floor = cp.Variable()
             objective -= _FLOOR_WEIGHT * floor
@@ -113,7 +118,7 @@ class Programme:
 
     @cached_property
     def _most_stable(self) -> cp.Problem:
-        slack, decrease = cp.Variable(), self._decrease(disturbed=False)
+        slack, decrease = cp.Variable(), self._decrease(noise=0.0)
         shift = slack * np.eye(decrease.shape[0])
         return cp.Problem(
             cp.Maximize(slack),
@@ -122,23 +127,28 @@ class Programme:
 
     @cached_property
     def _quietest(self) -> cp.Problem:
-        return cp.Problem(cp.Minimize(self._floor()), [self._decrease(disturbed=True) >> 0, self._inside()])
+        """How far the smallest invariant ellipsoid reaches, under a disturbance rescaled to suit the solver."""
+        extent = cp.Variable()
+        affordable = (self._noise / self._loudness) @ cp.inv_pos(self._tau) <= self._inverse_decay
+        decrease = self._decrease(noise=1 / self._loudness) >> 0
+        return cp.Problem(cp.Minimize(extent), [decrease, affordable, self._extents() <= extent])
 
-    def _inside(self) -> cp.Constraint:
+    def _extents(self) -> cp.Expression:
+        """(23a): the square of how far the ellipsoid reaches towards each face."""
         squares = np.einsum("fi,fj->fij", self._faces, self._faces).reshape(len(self._faces), -1)
-        return squares @ cp.vec(self._joint, order="C") <= 1 - _MARGIN
+        return squares @ cp.vec(self._joint, order="C")
 
     def _floor(self) -> cp.Expression:
         return self._inverse_decay * (self._noise @ cp.inv_pos(self._tau))
 
-    def _decrease(self, *, disturbed: bool) -> cp.Expression:
+    def _decrease(self, *, noise: float) -> cp.Expression:
         """(23b) after a Schur complement on its second block, with the sign turned."""
         S, successor = self._S, self._AB @ self._Z
         spread = self._margin * S
         if self._nu is not None:
             spread += self._G @ cp.diag(self._nu) @ self._G.T
-        if disturbed and self._tau is not None:
-            spread += self._W @ cp.diag(self._tau) @ self._W.T
+        if noise and self._tau is not None:
+            spread += noise * self._W @ cp.diag(self._tau) @ self._W.T
         if self.model.continuous:
             core = -(successor + successor.T) - self._decay * S - spread
         else:
@@ -162,7 +172,7 @@ class Programme:
                 problem.solve(solver=cp.CLARABEL, warm_start=False, **self._options)
             except cp.SolverError:
                 return None
-        return float(problem.value) if problem.status in (cp.OPTIMAL, cp.OPTIMAL_INACCURATE) else None
+        return None if problem.status == cp.USER_LIMIT or problem.value is None else float(problem.value)
 
     def _solution(self) -> Solution | None:
         n = self.model.n_states
