@@ -6,6 +6,8 @@ wider reset would. The more the tours find that the resets do not, the more step
 relative to the action bounds or to the states seen, so units do not matter.
 """
 
+import math
+
 import numpy as np
 
 from safe_init._arrays import Array, show
@@ -23,7 +25,7 @@ _LONGEST_TOUR = 500
 _TOUR_SHARE = (0.15, 0.97)
 _AT_EACH_BOUND = 0.15
 # The ranges from which each leg of a tour draws its length, its share of random actions and its leeway.
-_LEG, _KICKS, _LEEWAY = (5, 60), (0.25, 0.9), (0.8, 1.0)
+_LEG, _KICKS, _LEEWAY = (5, 60), (0.15, 0.6), (0.8, 1.0)
 # The leeway is scaled by a daring that settles where tours fail this often: they reach the limits, and last.
 _STEPS_PER_FALL, _CAUTION, _DARING = 150, 0.1, (0.7, 4.0)
 # An earlier fall is the start's doing.
@@ -39,7 +41,7 @@ class Excitation:
         bounds = np.outer([-np.inf, np.inf], np.ones(1 + m)) if within is None else np.array(within.bounds())
         self._survey, self._actions = Survey(bounds[:, :-m]), _action_range(actuator, *bounds[:, -m:])
         self._rng = rng
-        self._steps = self._tour_steps = self._next_review = 0
+        self._steps = self._tour_steps = self._next_review = self._falls = 0
         self._tour_share, self._daring = 0.5, 1.0
         self._pilot: Pilot | None = None
 
@@ -79,9 +81,16 @@ class Excitation:
             for _ in range(min(self._age, len(self._survey.steps))):
                 self._survey.steps.pop()
         if self._age > _SETTLED:
-            change = 1 + _CAUTION * (1 / _STEPS_PER_FALL - (failed or ran_away))
-            self._daring = min(max(self._daring * change, _DARING[0]), _DARING[1])
+            self._adjust_daring(failed or ran_away)
         return ran_away or self._age >= min(_LONGEST_TOUR, _SETTLED + self._steps // 10)
+
+    def _adjust_daring(self, fell: bool) -> None:
+        """In large steps at first, so that a short run finds the limits too."""
+        self._falls += fell
+        rate = max(_CAUTION, 1 / (1 + self._falls / 3))
+        self._daring = min(
+            max(self._daring * math.exp(rate * (1 / _STEPS_PER_FALL - fell)), _DARING[0]), _DARING[1]
+        )
 
     def _begin_leg(self, n: int) -> None:
         can_fit = n <= MAX_STEERED_STATES and len(self._survey.steps) >= 4 * (n + len(self._actions.low) + 1)

@@ -24,7 +24,7 @@ class BreachWarning(UserWarning):
 
 
 class Record(dict[str, Any]):
-    """One step's `info["shield"]`. SB3 deep-copies every info, which for a plain dict costs more than the filter."""
+    """One step's `info["shield"]`. SB3 deep-copies every info, and a plain dict is slow to copy."""
 
     def __deepcopy__(self, memo: dict) -> "Record":
         return Record(self, proposed=self["proposed"].copy(), executed=self["executed"].copy())
