@@ -8,8 +8,11 @@ import time
 from collections.abc import Callable
 from types import SimpleNamespace
 
+import gymnasium as gym
 import numpy as np
+import torch
 from ampyc.controllers import MinIBSF
+from stable_baselines3 import PPO
 
 import lure_envs
 import safe_init as si
@@ -17,7 +20,7 @@ from benchmarks.room import cubic, pendulum
 from benchmarks.worst_case import boundary_states, random_certificate
 from safe_init._arrays import Array
 
-BATCH, PEER_CALLS, ROUNDS = 1024, 24, 9
+BATCH, PEER_CALLS, ROUNDS, PPO_ROUNDS = 1024, 24, 9, 20
 
 
 def interventions(certificate: si.Certificate) -> tuple[Array, Array]:
@@ -61,6 +64,23 @@ def microseconds(certificate: si.Certificate) -> Array:
     return np.median(times, axis=0)
 
 
+def ppo_seconds(certificate: si.Certificate) -> Array:
+    """Default PPO's time for one rollout and update, in each round, without and with the shield.
+
+    Neither run ends an episode at a violation, so that both reset equally often.
+    """
+    torch.set_num_threads(1)
+    plain, beneath = (gym.make("Lure/CubicReach-v0", terminate_on_violation=False) for _ in range(2))
+    agents = [PPO("MlpPolicy", env, seed=0, device="cpu") for env in (plain, si.Shield(beneath, certificate))]
+    times = np.empty((PPO_ROUNDS, 2))
+    for i in range(PPO_ROUNDS):
+        for j in (i % 2, 1 - i % 2):
+            start = time.process_time()
+            agents[j].learn(2048, reset_num_timesteps=False)
+            times[i, j] = time.process_time() - start
+    return times
+
+
 def designed(name: str, *arguments: int) -> si.Certificate:
     plant = lure_envs.PLANTS[name](*arguments)
     return si.design(plant.model(), plant.constraints, alpha=0.98)
@@ -84,6 +104,13 @@ def main() -> None:
             f"{name:26}{n:6}{m:7}{faces:7}{other:9.0f}{single:9.1f}{other / single:7.0f}"
             f"{batch:9.2f}{other / batch:7.0f}"
         )
+
+    plain, shielded = ppo_seconds(cases["Cubic, learned"]).T
+    first, median, third = np.quantile(shielded / plain - 1, [0.25, 0.5, 0.75])
+    print(
+        f"\nPPO takes {np.median(plain) / 2048 * 1e6:.0f} µs a step. The shield adds {median:.1%} "
+        f"(quartiles {first:.1%} and {third:.1%})."
+    )
 
 
 if __name__ == "__main__":

@@ -20,13 +20,15 @@ if TYPE_CHECKING:
 
 _MOST_NORMALS = 800
 _TAME = 1e100
+_CHUNK = 2048
+_SWEEPS, _AIM = 12, 0.9
 
 
 class StepCheck:
     """Tests whether x⁺ − Ax − Bu lies in the zonotope {Gφ + w}, widened by the rounding to float32.
 
     A zonotope's faces keep their directions however long its generators are, so they are rows of the usual
-    form. Where there are too many, the axes reject, least squares accepts, and a solver settles the rest.
+    form. Where there are too many, the axes reject, projections accept, and a solver settles the rest.
     """
 
     def __init__(self, certificate: Certificate) -> None:
@@ -60,26 +62,40 @@ class StepCheck:
         elif self.has_all_faces and are_few(x, u, x_next):
             return np.array([self.explains(*row) for row in zip(x, u, x_next, strict=True)])
         shape, parts = as_rows(x=x, u=u, x_next=x_next)
-        steps = np.hstack(parts)
+        starts = range(0, max(len(parts[0]), 1), _CHUNK)
+        fits = [self._fit(np.hstack([part[i : i + _CHUNK] for part in parts])) for i in starts]
+        return np.concatenate(fits).reshape(shape)[()]
+
+    def _fit(self, steps: Array) -> Mask:
         with np.errstate(all="ignore"):
             fits = (self.rows.highest(steps) <= 0) & (np.abs(steps) < _TAME).all(axis=1)
         if not self.has_all_faces:
-            fits[fits] = self._has_channel_values(steps[fits])
-        return fits.reshape(shape)[()]
-
-    def _has_channel_values(self, steps: Array) -> Mask:
-        residual = (steps - self.rows.origin) @ self.to_residual.T / self.w
-        bounds = self.rows.norms(steps) * self.lengths
-        phi = np.minimum(np.maximum(residual @ self.least_squares.T, -bounds), bounds)
-        left = residual - phi @ self.G.T
-        fits = np.abs(left).max(axis=1, initial=0) <= 1
-        if not fits.all():
-            support = np.abs(left).sum(axis=1) + (np.abs(left @ self.G) * bounds).sum(axis=1)
-            for i in np.flatnonzero(~fits & ((left * residual).sum(axis=1) <= support)):
-                upper, lower = np.r_[bounds[i] - phi[i], left[i] + 1], np.r_[-bounds[i] - phi[i], left[i] - 1]
-                k = phi.shape[1]
-                fits[i] = daqp.solve(np.eye(k), np.zeros(k), self.G, upper, lower, primal_tol=1e-9)[2] > 0
+            residuals = (steps[fits] - self.rows.origin) @ self.to_residual.T / self.w
+            fits[fits] = self._can_split(residuals, self.rows.norms(steps[fits]) * self.lengths)
         return fits
+
+    def _can_split(self, residuals: Array, bounds: Array) -> Mask:
+        """Whether each residual is G φ + s, with |φ| ≤ bounds and |s| ≤ 1."""
+        fits, pending = np.ones(len(residuals), bool), np.arange(len(residuals))
+        phi = residuals @ self.least_squares.T
+        for _ in range(_SWEEPS):
+            left = residuals - np.clip(phi, -bounds, bounds) @ self.G.T
+            going = np.abs(left).max(axis=1) > 1
+            if not going.any():
+                return fits
+            pending, residuals, bounds, phi, left = (
+                a[going] for a in (pending, residuals, bounds, phi, left)
+            )
+            # Alternating projections, aimed inside the bounds so that they arrive in a few sweeps.
+            phi = np.clip(phi, -_AIM * bounds, _AIM * bounds)
+            phi += (residuals - np.clip(left, -_AIM, _AIM) - phi @ self.G.T) @ self.least_squares.T
+        fits[pending] = [self._solve(*row) for row in zip(residuals, bounds, phi, strict=True)]
+        return fits
+
+    def _solve(self, residual: Array, bound: Array, guess: Array) -> bool:
+        left, k = residual - self.G @ guess, len(bound)
+        upper, lower = np.concatenate((bound - guess, left + 1)), np.concatenate((-bound - guess, left - 1))
+        return daqp.solve(np.eye(k), np.zeros(k), self.G, upper, lower, primal_tol=1e-9)[2] > 0
 
 
 def _face_normals(G: Array) -> Array:
