@@ -108,8 +108,9 @@ class RegionSearch:
                 break
         sloped, level = attempts[0], attempts[-1]
         if level.certificate is None:
-            # Of two failures, the one that comes closer explains more; a steep plant is not called noisy.
-            return level if sloped.floor < np.inf and level.floor < sloped.floor else sloped
+            # A flat sector counts the nonlinearity as noise, which explains a failure only if it is mostly so.
+            added = level.bounds.model.disturbance / sloped.bounds.model.disturbance
+            return level if sloped.certificate is None and (added < 1.5).all() else sloped
         return level if level.score > sloped.score + np.log(_WORTHWHILE) else sloped
 
     def _shrink(self, directions: Array, whole: Attempt | None) -> None:

@@ -25,8 +25,9 @@ def rows_needed(columns: int) -> int:
 def require_rows(distinct: int, inside: int, total: int, columns: int) -> None:
     if distinct < rows_needed(columns):
         raise NotEnoughData(
-            f"Too few rows: of the archive's {total:,}, {inside:,} lie inside the constraints and {distinct:,} "
-            f"of those are distinct. At least {rows_needed(columns)} are needed; log more steps inside the limits."
+            f"Too few rows: of the archive's {total:,}, {inside:,} lie inside the constraints, and "
+            f"{distinct:,} of those are distinct. At least {rows_needed(columns)} are needed; log more steps "
+            "inside the limits."
         )
 
 
@@ -45,8 +46,8 @@ def require_excitation(z: Array, names: Sequence[str]) -> None:
     if flat.any():
         tied = np.linalg.norm(directions[:, flat], axis=1) > 0.01
         raise NotEnoughData(
-            f"Too little excitation: the columns {', '.join(labels[tied])} are tied by a linear law, as under "
-            f"feedback u = Kx with no dither, so the log says nothing about other actions or states. {advice}"
+            f"Too little excitation: the columns {', '.join(labels[tied])} are tied by a linear law, as "
+            f"under feedback u = Kx with no dither, so the log says nothing about other actions. {advice}"
         )
 
 
@@ -74,9 +75,9 @@ def find_jumps(z: Array, step: Array) -> NDArray[np.intp]:
 
 def jump_error(rows: NDArray[np.intp]) -> BadData:
     return BadData(
-        f"The next state jumps far from that of all similar rows in {list_rows(rows)}. Such rows usually span "
-        "a reset or a break in the log: mark the episodes (read_log's episode= or time=), or record with "
-        "RecordArchive. If the plant really did this, keep the rows, and narrow the limits to exclude them."
+        f"The next state jumps far from that of all similar rows in {list_rows(rows)}. Such rows usually "
+        "span a reset or a break in the log: mark the episodes (read_log's episode= or time=), or record "
+        "with RecordArchive. If the plant really did this, keep the rows, and narrow the limits past them."
     )
 
 

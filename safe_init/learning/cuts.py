@@ -39,7 +39,9 @@ def separating_faces(hole: Array, view: Array, probes: Array, rows: Array) -> It
     if clear.any():
         normals, offsets = normals[clear], offsets[clear]
         cheapest = np.argmin(sum((points @ normals.T >= offsets).mean(axis=0) for points in (probes, rows)))
-        yield normals[cheapest], float(offsets[cheapest])
+        # The hole begins at the last row before it, not at its first probe.
+        heights = rows @ normals[cheapest]
+        yield normals[cheapest], float(heights[heights < offsets[cheapest]].max(initial=0.0))
         return
     while len(seen):
         point = seen[np.linalg.norm(seen, axis=1).argmin()]

@@ -22,9 +22,9 @@ _SHARED = 0.9
 class Structure:
     """step = known z + basis c, in the frame's coordinates. Each cᵢ is one channel's to explain.
 
-    The first `n_declared` columns of the basis come from the prior's G; the rest complete it, so that nothing
-    in the residual is dropped. `arguments[i]` holds the rows of a declared q over z, or is None. If `binding`,
-    the prior is complete and cᵢ may depend on nothing else, not even linearly.
+    The first `n_declared` columns of the basis come from the prior's G; the rest complete it, so that
+    nothing in the residual is dropped. `arguments[i]` holds the rows of a declared q over z, or is None. If
+    `binding`, the prior is complete and cᵢ may depend on nothing else, not even linearly.
     """
 
     known: Array
