@@ -8,7 +8,7 @@ from gymnasium.error import ResetNeeded
 from numpy.typing import ArrayLike
 
 from safe_init._arrays import Array, sizes
-from safe_init._signals import Actuator, StateReader, StateMap
+from safe_init._signals import Actuator, StateMap, StateReader
 from safe_init.certificate import Certificate
 from safe_init.errors import BadData
 from safe_init.seed_fit import check_seedable, state_map

@@ -27,16 +27,16 @@ def check_seedable(env: Any, certificate: Certificate) -> None:
         raise BadData(f"A seeded agent needs finite action bounds, low below high, not {space}.")
     if "NormalizeObservation" in names:
         raise BadData(
-            "NormalizeObservation rescales the state by statistics that drift, so the certified policy cannot "
-            "be found from it. With seed_agent use VecNormalize; with ResidualAction, apply it outside."
+            "NormalizeObservation rescales the state by statistics that drift, so the certified policy "
+            "cannot be found from it. With seed_agent use VecNormalize; with ResidualAction, put it outside."
         )
     if "ResidualAction" in names:
         raise BadData("The environment has a ResidualAction, so the certified policy would be added twice.")
     recorded, bounds = certificate.action_bounds, (actuator.low, actuator.high)
     if recorded is not None and not np.allclose(recorded, bounds, rtol=1e-6, atol=0):
         raise BadData(
-            f"The environment's action bounds, {show(bounds[0])} to {show(bounds[1])}, differ from the recorded "
-            f"ones, {show(recorded[0])} to {show(recorded[1])}. Seed at the layer that was recorded."
+            f"The environment's action bounds, {show(bounds[0])} to {show(bounds[1])}, differ from the "
+            f"recorded ones, {show(recorded[0])} to {show(recorded[1])}. Seed at the recorded layer."
         )
     unvouched = _above_shield(env) if is_shielded(env) else names if recorded is None else set()
     if unvouched & {"RescaleAction", "TransformAction"}:

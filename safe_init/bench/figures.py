@@ -37,7 +37,7 @@ def panels(table: pd.DataFrame, column: str, by: str = "env") -> Figure:
 
 
 def draw_arms(axes: Axes, rows: pd.DataFrame, column: str) -> None:
-    """Interquartile means with their intervals; for violations, where rare runs matter, the mean and range."""
+    """Interquartile means with their intervals; for violations, where rare runs matter, mean and range."""
     for arm, part in rows.groupby("arm", sort=False):
         if column == "violations":
             line = part.groupby("step")[column].agg(value="mean", low="min", high="max")

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from numbers import Integral
 from typing import Any, NamedTuple
 
 from safe_init._arrays import sizes
 from safe_init.errors import BadData
 
 ARMS = ("plain", "seeded", "shielded", "both")
+OWN_NAMES = {"steps", "copies"}  # The hyperparameters that do not go to SB3.
 
 # One set for every arm and problem, chosen to be cheap on one core. `copies` is the number of environments.
 _OFF_POLICY: dict[str, Any] = {
@@ -78,14 +80,15 @@ class Settings:
     def __post_init__(self) -> None:
         sizes("penalty", self.penalty, 1)
         for name in ("steps", "checkpoints", "episodes", "archive_steps"):
-            value = getattr(self, name)
-            if not (isinstance(value, int) and value > 0) and (name, value) != ("steps", None):
-                raise BadData(f"{name} must be a whole number above 0, but is {value!r}.")
+            if (name, getattr(self, name)) != ("steps", None):
+                _require_count(name, getattr(self, name))
         changes = self.hyperparameters
         if not (isinstance(changes, dict) and all(isinstance(one, dict) for one in changes.values())):
             raise BadData(f'hyperparameters must look like {{"PPO": {{"gamma": 0.99}}}}, not {changes!r}.')
-        for algorithm in changes:
+        for algorithm, chosen in changes.items():
             require_one_of("algorithm", algorithm, tuple(HYPERPARAMETERS))
+            for name in chosen.keys() & OWN_NAMES:
+                _require_count(name, chosen[name])
 
     def of(self, run: Run) -> dict[str, Any]:
         """Every setting that bears on this run's result."""
@@ -101,3 +104,8 @@ class Settings:
 def require_one_of(name: str, value: str, choices: tuple[str, ...]) -> None:
     if value not in choices:
         raise BadData(f"The {name} must be one of {', '.join(choices)}, but is {value!r}.")
+
+
+def _require_count(name: str, value: object) -> None:
+    if not (isinstance(value, Integral) and int(value) > 0):
+        raise BadData(f"{name} must be a whole number above 0, but is {value!r}.")

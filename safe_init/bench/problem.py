@@ -47,7 +47,7 @@ class Problem:
 
     @classmethod
     def from_id(cls, env_id: str) -> Problem:
-        """`Pendulum-v1`, held upright; or any id whose environment has `.constraints`, as the Lure ones do."""
+        """`Pendulum-v1`, held upright; or an id whose environment has `.constraints`, as the Lure ones do."""
         if env_id == "Pendulum-v1":
             return _upright_pendulum()
         try:

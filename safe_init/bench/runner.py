@@ -1,7 +1,6 @@
 """Every problem × algorithm × arm × seed, through joblib."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from itertools import product
 from numbers import Integral
 from os import PathLike
@@ -12,13 +11,14 @@ from joblib import Parallel, delayed, parallel_config
 from tqdm.auto import tqdm
 
 import safe_init.sb3  # noqa: F401  (Says what to install before any work is done.)
+from safe_init.bench.cluster import on_cluster
 from safe_init.bench.folder import Folder
 from safe_init.bench.plan import ARMS, HYPERPARAMETERS, Run, Settings, require_one_of
 from safe_init.bench.preparation import prepare
 from safe_init.bench.problem import Problem
 from safe_init.bench.report import write_report
 from safe_init.bench.table import tidy_table, write_table
-from safe_init.bench.training import train
+from safe_init.bench.training import check_hyperparameters, train
 from safe_init.errors import BadData
 
 
@@ -43,23 +43,25 @@ def run_benchmark(
     runs = _runs(list(named), algorithms, arms, seeds)
     if not isinstance(jobs, Integral) or jobs == 0:
         raise BadData(f"jobs must be a number of processes, or -1 for one on each core, but is {jobs!r}.")
-    folder = Folder(out, settings or Settings())
+    settings = settings or Settings()
+    check_hyperparameters(settings)
+    folder = Folder(out, settings)
     prepared: dict[str, Any] = {name: folder.problem(problem) for name, problem in named.items()}
     rows: dict[Run, Any] = {run: folder.rows(run) for run in runs}
 
-    with _backend(jobs, dask):
-        certifications = {name: (named[name], folder.settings) for name in named if prepared[name] is None}
+    with parallel_config(n_jobs=jobs) if dask is None else on_cluster(dask):
+        certifications = {name: (named[name], settings) for name in named if prepared[name] is None}
         for name, result in _completed(prepare, certifications, len(named), "Certifying", progress):
             folder.save_problem(named[name], *result)
             prepared[name] = result
         trainings = {
-            run: (run, named[run.env], prepared[run.env][0], folder.settings) for run in runs if not rows[run]
+            run: (run, named[run.env], prepared[run.env][0], settings) for run in runs if not rows[run]
         }
         for run, result in _completed(train, trainings, len(runs), "Training", progress):
             folder.save_rows(run, result)
             rows[run] = result
 
-    table = tidy_table(rows, {name: facts for name, (_, facts) in prepared.items()}, folder.settings)
+    table = tidy_table(rows, {name: facts for name, (_, facts) in prepared.items()}, settings)
     write_table(table, folder.path / "results.csv")
     write_report(table, folder.path / "report.html")
     return table
@@ -91,24 +93,6 @@ def _runs(
     if not runs:
         raise BadData("A benchmark needs at least one environment, algorithm, arm and seed.")
     return runs
-
-
-@contextmanager
-def _backend(jobs: int, address: str | None) -> Iterator[None]:
-    if address is None:
-        with parallel_config(n_jobs=jobs):
-            yield
-        return
-    try:
-        from distributed import Client
-    except ModuleNotFoundError as error:
-        raise ModuleNotFoundError('A cluster needs Dask. In a clone, run: pip install ".[dask]"') from error
-    with Client(address) as client:
-        # torch's and NumPy's global generators, which SB3 seeds, are shared by the threads of a worker.
-        if any(threads > 1 for threads in client.nthreads().values()):
-            raise BadData("Runs on one worker would share random numbers. Start workers with --nthreads 1.")
-        with parallel_config(backend="dask", n_jobs=-1):
-            yield
 
 
 def _completed(

@@ -21,7 +21,7 @@ def problems(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def time_to_hold(table: pd.DataFrame) -> pd.DataFrame:
-    """On holding tasks, the first checkpoint at which the interquartile mean score is `GOOD_SCORE` or more."""
+    """On holding tasks, the first checkpoint at which the interquartile mean score reaches `GOOD_SCORE`."""
     keys, rows = ["algorithm", "env", "arm"], []
     for key, part in table[table["task"] == "hold"].groupby(keys, sort=False):
         scores = curve(part, "score")["value"]

@@ -22,7 +22,7 @@ _OPTIONAL_COUNTS = [
 def tidy_table(
     rows: dict[Run, list[dict[str, Any]]], facts: dict[str, dict[str, Any]], settings: Settings
 ) -> pd.DataFrame:
-    """On a holding task the score runs from random (0) to the seed (1); on a Reach task, from there to the goal."""
+    """The score runs from random (0) to the seed (1); on a Reach task, from the seed to the goal."""
     table = pd.DataFrame(
         run._asdict() | {"penalty": settings.of(run)["penalty"]} | row | facts[run.env]
         for run, checkpoints in rows.items()

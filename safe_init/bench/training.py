@@ -1,6 +1,7 @@
 """One run: an agent trains, and is evaluated at each checkpoint."""
 
 import copy
+import inspect
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import Any
@@ -16,23 +17,18 @@ from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from safe_init.bench.evaluation import Evaluation, Outcome
-from safe_init.bench.plan import Run, Settings
+from safe_init.bench.plan import OWN_NAMES, Run, Settings
 from safe_init.bench.problem import Problem
 from safe_init.bench.referee import Referee
 from safe_init.certificate import Certificate
+from safe_init.errors import BadData
 from safe_init.sb3 import seed_agent
 from safe_init.shield.wrapper import Shield
 
 PLAIN_ACTION_NOISE = 0.1  # SB3's TD3 and DDPG do not explore unless they are given noise.
 
 
-def train(
-    run: Run,
-    problem: Problem,
-    certificate: Certificate,
-    settings: Settings,
-    callback: BaseCallback | None = None,
-) -> list[dict[str, Any]]:
+def train(run: Run, problem: Problem, certificate: Certificate, settings: Settings) -> list[dict[str, Any]]:
     """One row for each checkpoint. The last also has the evaluation without the shield."""
     chosen = copy.deepcopy(settings.of(run))
     hyperparameters = chosen["hyperparameters"]
@@ -49,10 +45,17 @@ def train(
         model = _agent(run, env, problem, certificate, hyperparameters | {"seed": run.seed * copies})
         model.set_logger(Logger(None, []))
         checkpoints = _Checkpoints(run, evaluate, steps / settings.checkpoints)
-        model.learn(steps, [checkpoints, callback] if callback else checkpoints)
+        model.learn(steps, checkpoints)
         alone = checkpoints.outcome(shield=False)
     checkpoints.rows[-1] |= {"unshielded_return": alone.mean_return, "unshielded_failures": alone.failures}
     return checkpoints.rows
+
+
+def check_hyperparameters(settings: Settings) -> None:
+    for algorithm, chosen in settings.hyperparameters.items():
+        known = inspect.signature(getattr(stable_baselines3, algorithm)).parameters.keys() | OWN_NAMES
+        for name in sorted(chosen.keys() - (known - {"policy", "env", "seed"})):
+            raise BadData(f"{algorithm} has no hyperparameter {name!r} that a benchmark may set.")
 
 
 def _agent(

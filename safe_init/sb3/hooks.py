@@ -13,8 +13,8 @@ from stable_baselines3.common.callbacks import BaseCallback, CallbackList
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
-from safe_init.errors import BadData
 from safe_init._layers import is_shielded
+from safe_init.errors import BadData
 from safe_init.sb3.owner import Owner
 
 ENTROPY_SHARE = 0.05  # SAC's first entropy coefficient, in standard deviations of the reward.
@@ -63,8 +63,8 @@ class _SeedCallback(BaseCallback):
         self.renormalizes = self.seed.normalized and isinstance(self.model, OnPolicyAlgorithm)
         if self.seed.normalized != (self.normalizer is not None and self.normalizer.norm_obs):
             raise BadData(
-                f"This agent was seeded {'with' if self.seed.normalized else 'without'} a VecNormalize on its "
-                "observations, and must train in the same way."
+                f"This agent was seeded {'with' if self.seed.normalized else 'without'} a VecNormalize on "
+                "its observations, and must train in the same way."
             )
         if self.seed.shielded and not is_shielded(self.training_env):
             warnings.warn(
@@ -120,7 +120,7 @@ class _SeedCallback(BaseCallback):
         self.warm_up.observe(rewards.astype(np.float64), terminated, self.model.gamma, self.normalizer)
 
     def _scale_entropy(self) -> None:
-        spread = self.warm_up.reward_spread
+        spread = self.warm_up.reward_spread()
         if self.normalizer is not None:
             spread = float(self.normalizer.normalize_reward(np.array(spread)))
         if spread > 0:

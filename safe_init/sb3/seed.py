@@ -89,7 +89,7 @@ class SeedAction(nn.Module):
         (observation,) = arguments
         if self.normalization is not None:
             return self.normalization.clip(observation)
-        deviation = observation.reshape(len(observation), -1) - self.feedback.x_eq
+        deviation = observation.reshape(observation.shape[0], -1) - self.feedback.x_eq
         return (deviation / deviation.new_tensor(self.seed.extent)).float()
 
     def _states(self, observation: PyTorchObs) -> torch.Tensor:
@@ -97,7 +97,7 @@ class SeedAction(nn.Module):
             observation = self.normalization.undo(observation)
         if self.seed.state is None:
             assert isinstance(observation, torch.Tensor)
-            return observation.reshape(len(observation), -1).double()
+            return observation.reshape(observation.shape[0], -1).double()
         if torch.jit.is_tracing():
             raise BadData(
                 "A policy with a NumPy `state` function cannot be traced: it would become a constant."

@@ -1,6 +1,5 @@
 """One call that starts an SB3 agent at the certified policy."""
 
-import contextlib
 import copy
 import math
 from typing import Any, TypeVar
@@ -148,20 +147,26 @@ def _observation_normalizer(env: Any) -> VecNormalize | None:
     for layer in above:
         if isinstance(layer, VecFrameStack | VecNormalize):
             raise BadData(
-                f"{type(layer).__name__} lies outside VecNormalize, so the state cannot be recovered from what "
-                "the agent sees. Use one VecNormalize, as the last wrapper that changes observations."
+                f"{type(layer).__name__} lies outside VecNormalize, so the state cannot be recovered from "
+                "what the agent sees. Use one VecNormalize, as the last wrapper that changes observations."
             )
     return normalizers[0]
 
 
 def _check_state(state: StateMap | None, space: spaces.Space, certificate: Certificate) -> None:
-    reader = StateReader(state, space, certificate.model.n_states)
-    if state is not None:
-        value: Any = certificate.x_eq
-        # A random observation may be one that the environment never gives, and that `state` rightly refuses.
-        with contextlib.suppress(Exception), np.errstate(all="ignore"):
-            value = state(copy.deepcopy(space).sample())
-        StateReader(lambda _: value, size=reader.size).one(None)
+    size = StateReader(state, space, certificate.model.n_states).size
+    if state is None:
+        return
+    space = copy.deepcopy(space)
+    space.seed(0)
+    # The environment may never give this observation, so only a proper answer of the wrong size is a fault.
+    try:
+        with np.errstate(all="ignore"):
+            x = np.array(state(space.sample()), dtype=np.float64)
+    except Exception:
+        return
+    if np.isfinite(x).all():
+        StateReader(np.ravel, size=size).one(x)
 
 
 def _shielded(env: Any, certificate: Certificate, state: StateMap | None, penalty: float) -> Any:

@@ -46,7 +46,6 @@ class WarmUp(nn.Module):
     def holds_actor(self) -> bool:
         return int(self.updates) < self.length
 
-    @property
     def reward_spread(self) -> float:
         steps, total, squares, _ = self.sums.tolist()
         return float(np.sqrt(max(squares / steps - (total / steps) ** 2, 0.0)))
@@ -80,8 +79,8 @@ class WarmUp(nn.Module):
     def tethered(self, residual: torch.Tensor) -> torch.Tensor:
         """`residual` itself, whose gradient gains a pull towards zero.
 
-        A critic knows only the actions that were tried, and an off-policy actor would run far past them within
-        a few updates. At the tether's length the pull equals a typical gradient, whatever the reward's units.
+        A critic knows only the actions that were tried, and an off-policy actor would soon run past them.
+        At the tether's length the pull equals a typical gradient, whatever the reward's units.
         """
         doublings = (int(self.updates) - self.length) / DOUBLING
         if residual.requires_grad and self.length and 0 <= doublings < RELEASE:
