@@ -24,7 +24,7 @@ def cases() -> Iterator[tuple[str, si.Certificate, Step | None]]:
         plant = declare()
         yield name, si.design(plant.model(), plant.constraints), plant.step
     for n, m in ((3, 1), (3, 2), (4, 4), (8, 3)):
-        yield f"random, {n} states, {m} inputs", random_certificate(1, n, m), None
+        yield f"random, n = {n}, m = {m}", random_certificate(1, n, m), None
 
 
 def row(name: str, tally: Tally) -> str:

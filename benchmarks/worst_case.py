@@ -116,7 +116,7 @@ def roll_out(
     """Filtered runs, half of them from the safe set's boundary, with observations and actions in float32.
 
     A violation is a true state and action outside the constraints; that run then starts again. An escape is
-    an observed state outside the safe set.
+    an observed state outside the safe set. Actions are proposed within the constraints' bounding box.
     """
     rng, (n, m) = np.random.default_rng(0), certificate.model.B.shape
     low, high = (end[n:] for end in certificate.constraints.bounds())

@@ -41,7 +41,9 @@ def to_document(certificate: Certificate) -> dict[str, Any]:
     document = {"format": FORMAT, "version": VERSION, **asdict(certificate)}
     if certificate.action_bounds is not None:
         # JSON has no infinity.
-        document["action_bounds"] = [np.where(np.isinf(end), None, end) for end in certificate.action_bounds]
+        document["action_bounds"] = [
+            [None if np.isinf(value) else value for value in end] for end in certificate.action_bounds
+        ]
     return json.loads(json.dumps(document, default=lambda array: array.tolist(), allow_nan=False))
 
 

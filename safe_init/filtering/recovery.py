@@ -29,7 +29,7 @@ class Recovery:
         effect = successor.change(np.r_[np.zeros(self.n), frame.u_unit])
         successor = successor.only(effect >= 1e-6 * effect.max())
         limits = action_limits(certificate.limits, frame)
-        self.alone = limits.only(~limits.F[:, : self.n].any(axis=1))
+        self.alone = limits.only(np.count_nonzero(limits.F[:, : self.n], axis=1) == 0)
         mixed = action_limits(certificate.constraints.tightened(certificate.sensor_error), frame)
         choices = [with_limits(mixed, self.alone), self.alone] if len(mixed) else [self.alone]
         self.attempts = []

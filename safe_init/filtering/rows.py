@@ -34,7 +34,7 @@ class Rows:
     def __len__(self) -> int:
         return len(self.f)
 
-    def only(self, kept: Mask | Sequence[int]) -> Rows:
+    def only(self, kept: Mask) -> Rows:
         return Rows(self.F[kept], self.W[kept], self.f[kept], self.gains, self.origin)
 
     def tightened(self, margin: Array) -> Rows:
@@ -73,7 +73,7 @@ class Rows:
 
     def worst(self, z: Array) -> tuple[Array, Array]:
         """For each point, the highest level, and the gradient of its row."""
-        row = self.reduce(z, lambda levels: levels.argmax(axis=1))
+        row = self.reduce(z, lambda levels: levels.argmax(axis=1)).astype(int)
         arguments, norms = (z - self.origin) @ self.stacked.T, self.norms(z)
         weights = np.divide(self.W[row], norms, out=np.zeros_like(norms), where=norms > 0)
         gradient = self.F[row] + (weights @ self.sum_by_norm.T * arguments) @ self.stacked

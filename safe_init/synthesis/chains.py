@@ -97,7 +97,7 @@ class _Chains:
         return rows.F @ self.to_pair / room[:, None] if (room > 0).all() else None
 
     def without_redundant(self, faces: Array) -> Array:
-        kept = faces.any(axis=1)
+        kept = np.count_nonzero(faces, axis=1) > 0
         for i in np.flatnonzero(kept):
             kept[i] = False
             kept[i] = self._cuts_off(faces[kept], faces[i] / (1 + 1e-10))

@@ -128,7 +128,7 @@ class _Cutter:
         # Uneven depths keep the faces in general position, which Qhull needs.
         self.n_cuts += 1
         evenness = 1 - 0.1 * (self.n_cuts * _GOLDEN % 1)
-        spare = needed - np.linalg.norm(normal)
+        spare = float(needed - np.linalg.norm(normal))
         offset = needed - evenness * (min(self.gap, spare) if spare > _LEAST_DEPTH else self.gap)
         if not offset > 0:
             raise _TooCostly
