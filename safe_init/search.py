@@ -108,7 +108,7 @@ class RegionSearch:
                 break
         sloped, level = attempts[0], attempts[-1]
         if level.certificate is None:
-            # A flat sector counts the nonlinearity as noise, which explains a failure only if it is mostly so.
+            # A flat sector counts the nonlinearity as noise: a fair account only if noise dominates anyway.
             added = level.bounds.model.disturbance / sloped.bounds.model.disturbance
             return level if sloped.certificate is None and (added < 1.5).all() else sloped
         return level if level.score > sloped.score + np.log(_WORTHWHILE) else sloped

@@ -65,8 +65,7 @@ class Coverage:
         self._untried, self._has_untried = untried, False
         self._keep_rows_inside()
         d = rows.shape[1]
-        variances, principal = np.linalg.eigh(np.atleast_2d(np.cov(self._rows.T)))
-        outward = np.vstack([np.eye(d), principal.T[variances < 0.02 * variances[-1]]])
+        outward = np.vstack([np.eye(d), _thin_directions(self._rows, d - n_inputs)])
         for normal in np.vstack([outward, -outward]):
             self._add_face(normal, float((self._all_rows @ normal).max()))
         self._most_faces = len(self.h) + _FACES_PER_COLUMN * d
@@ -180,3 +179,13 @@ class Coverage:
             f"Data is missing: {reason}.{where} Log more steps on all sides of the operating point, "
             "with varied actions at each state."
         )
+
+
+def _thin_directions(rows: Array, n_states: int) -> Array:
+    """Across the band of any linear feedback law, and wherever else the rows hardly spread."""
+    centred = rows - rows.mean(axis=0)
+    laws = np.linalg.lstsq(centred[:, :n_states], centred[:, n_states:])[0].T
+    across = np.hstack([-laws, np.eye(len(laws))])
+    is_law = (centred @ across.T).var(axis=0) < 0.7 * centred[:, n_states:].var(axis=0)
+    variances, principal = np.linalg.eigh(centred.T @ centred)
+    return np.vstack([across[is_law], principal.T[variances < 0.02 * variances[-1]]])

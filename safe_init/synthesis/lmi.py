@@ -127,7 +127,7 @@ class Programme:
 
     @cached_property
     def _quietest(self) -> cp.Problem:
-        """How far the smallest invariant ellipsoid reaches, under a disturbance rescaled to suit the solver."""
+        """How far the smallest invariant ellipsoid reaches, with the disturbance scaled for the solver."""
         extent = cp.Variable()
         affordable = (self._noise / self._loudness) @ cp.inv_pos(self._tau) <= self._inverse_decay
         decrease = self._decrease(noise=1 / self._loudness) >> 0

@@ -140,7 +140,7 @@ def test_auto_finds_the_rest_point_nearest_the_middle():
 
 def test_a_small_offset_is_bounded_and_reported():
     def step(x, u):
-        return swing(x, u) + [0.002, 0]
+        return swing(x, u) + np.array([0.002, 0])
 
     certificate = si.certify(log(*sample(), step), LIMITS)
     assert certificate.evidence.drift[0] == pytest.approx(0.002, rel=0.01)
