@@ -3,9 +3,9 @@
 python -m benchmarks.certify_cost
 """
 
-import multiprocessing
 import resource
 import time
+from concurrent.futures import ProcessPoolExecutor
 
 import gymnasium as gym
 
@@ -25,9 +25,9 @@ def measure(rows: int) -> tuple[float, float, int]:
 
 def main() -> None:
     print("| rows | CPU seconds | peak GiB | rows checked |\n|---|---|---|---|")
-    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
+    with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
         for rows in (2_000, 10_000, 100_000, 1_000_000):
-            seconds, memory, checked = pool.apply(measure, (rows,))
+            seconds, memory, checked = pool.submit(measure, rows).result()
             print(f"| {rows:,} | {seconds:.1f} | {memory:.2f} | {checked:,} |", flush=True)
 
 

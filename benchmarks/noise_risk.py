@@ -39,9 +39,8 @@ def fresh_risk(certificate: si.Certificate, fresh: si.Archive) -> float:
 
 
 def main(seeds: int = 5) -> None:
-    print(
-        "| noise | in the | `risk` | largest stated | largest on fresh steps | held |\n|---|---|---|---|---|---|"
-    )
+    print("| noise | in the | `risk` | largest stated | largest on fresh steps | held |")
+    print("|---" * 6 + "|")
     for law, place, risk in itertools.product(LAWS, ("process", "sensor"), (None, 0.01)):
         stated, found = [], []
         for seed in range(seeds):

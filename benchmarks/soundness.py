@@ -55,7 +55,8 @@ def report(table: pd.DataFrame) -> str:
     fair = table[table.kind.isin(FAIR) & table.oracle]
     return (
         f"{by_kind.round(2).to_string()}\n\n"
-        f"{len(table)} plants, {table.certified.sum()} certificates, {table.violations.sum():.0f} violations.\n"
+        f"{len(table)} plants, {table.certified.sum()} certificates, "
+        f"{table.violations.sum():.0f} violations.\n"
         f"Of {len(fair)} well-sampled plants that the true constants certify: {fair.certified.mean():.1%} "
         f"certified, with a median of {fair.volume.median():.0%} of that volume "
         f"(lowest tenth: {fair.volume.quantile(0.1):.0%})."

@@ -103,7 +103,7 @@ class Constraints:
     def describe(self, row: int, names: Sequence[str]) -> str:
         """One limit as text, given the names of the states and then the inputs."""
         normal, bound = self.normals[row], self.b[row]
-        (used,) = np.nonzero(normal)
+        used = np.flatnonzero(normal).tolist()
         if len(used) == 1:
             weight = normal[used[0]]
             return f"{names[used[0]]} {'<=' if weight > 0 else '>='} {bound / weight + 0.0:.4g}"

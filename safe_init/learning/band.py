@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import stats
-from scipy.linalg import orth
+from scipy.linalg import orth, pinv
 from scipy.spatial import KDTree
 
 from safe_init._arrays import Array
@@ -72,7 +72,7 @@ class Band:
 
     def lipschitz(self, slope: Array, metric: Array) -> LipschitzEstimate:
         """The constant of the channel less slope·p, as a function of q = metric p."""
-        rng, from_q = np.random.default_rng(self._seed), np.linalg.pinv(metric)
+        rng, from_q = np.random.default_rng(self._seed), pinv(metric)
         steepest = steepest_gradient((self._gradients - slope) @ from_q, self._std(from_q), self._beta)
         picked = some_rows(len(self.measured), _SLOPE_ROWS, rng)
         rows = self.domain.rows[picked]
@@ -85,7 +85,7 @@ class Band:
         """How much the gradient varies, against the most, in each of the directions in which it does."""
         span = self.channel.surrogate.directions @ self.channel.view
         used = span.any(axis=0)
-        span = orth(span[:, used].T).T @ np.eye(len(used))[used]
+        span = orth(span[:, used].T).T @ np.eye(span.shape[1])[used]
         mean = self._gradients.mean(axis=0)
         directions = np.linalg.svd((self._gradients - mean) @ span.T, full_matrices=False)[2] @ span
         along = (self._gradients - mean) @ directions.T

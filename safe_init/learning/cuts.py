@@ -1,4 +1,4 @@
-"""Faces that separate the operating point, at the origin, from a set of uncovered points."""
+"""Directions and faces that part a cloud of rows, around the origin, from what it does not cover."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import combinations
 
 import numpy as np
-from scipy.optimize import nnls
+from scipy.optimize import linprog, nnls
 
 from safe_init._arrays import Array
 
@@ -21,6 +21,27 @@ def plain_directions(probes: Array) -> Array:
     axes = np.diag(1 / np.ptp(probes, axis=0))
     pairs = [first + sign * second for first, second in combinations(axes, 2) for sign in (1, -1)]
     return np.vstack([axes, *pairs])
+
+
+def thin_directions(rows: Array, n_states: int) -> Array:
+    """Across the band of any linear feedback law, and wherever else the rows hardly spread."""
+    centred = rows - rows.mean(axis=0)
+    variances, principal = np.linalg.eigh(centred.T @ centred)
+    directions = list(principal.T[variances < 0.02 * variances[-1]])
+    x = np.c_[centred[:, :n_states], np.ones(len(rows))]
+    for axis, u in zip(np.eye(rows.shape[1])[n_states:], centred.T[n_states:], strict=True):
+        dither = u - x @ np.linalg.lstsq(x, u)[0]
+        if dither.var() < 0.7 * u.var():
+            # The narrowest band: least squares would tilt it, and leave wedges of untried actions.
+            outer = np.argsort(-np.abs(dither))[:1000]
+            A, ones = x[outer], np.ones((len(outer), 1))
+            cost = np.eye(n_states + 2)[-1]
+            fit = linprog(
+                cost, np.block([[A, -ones], [-A, -ones]]), np.r_[u[outer], -u[outer]], bounds=(None, None)
+            )
+            if fit.success:
+                directions.append(axis - fit.x[:n_states] @ np.eye(n_states, len(axis)))
+    return np.reshape(directions, (-1, rows.shape[1]))
 
 
 def separating_faces(hole: Array, view: Array, probes: Array, rows: Array) -> Iterator[tuple[Array, float]]:

@@ -39,8 +39,8 @@ def find_gaps(
         for inside in _empty_intervals(rows @ direction, probes @ direction):
             yield Gap(inside, direction[None])
     for view in _views(rows, probes, n_inputs):
-        if (inside := _empty_ball(rows @ view.T, probes @ view.T)) is not None:
-            yield Gap(inside, view)
+        if (ball := _empty_ball(rows @ view.T, probes @ view.T)) is not None:
+            yield Gap(ball, view)
 
 
 def _many(rows: int, probes: int, patchiness: float = 1.0) -> float:

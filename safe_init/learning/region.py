@@ -10,7 +10,7 @@ import numpy as np
 from safe_init._arrays import Array, Mask
 from safe_init.data.audit import rows_needed
 from safe_init.errors import NotEnoughData
-from safe_init.learning.cuts import plain_directions, separating_faces, whitening
+from safe_init.learning.cuts import plain_directions, separating_faces, thin_directions, whitening
 from safe_init.learning.frame import satisfied, some_rows
 from safe_init.learning.gaps import find_gaps
 from safe_init.learning.probes import corners, directions_in, spread_evenly, without_idle_faces
@@ -37,7 +37,7 @@ class Axes:
         """Where the points are, by the coordinates that set them apart from the probes."""
         narrowness = np.ptp(points, axis=0) / np.ptp(probes, axis=0)
         low, high = self.origin + self.scale * np.array([points.min(axis=0), points.max(axis=0)])
-        telling = np.flatnonzero(narrowness <= max(narrowness.min() + 0.1, 0.75))
+        telling = np.flatnonzero(narrowness <= max(narrowness.min() + 0.1, 0.75)).tolist()
         return " with ".join(f"{self.names[i]} from {low[i]:.3g} to {high[i]:.3g}" for i in telling)
 
 
@@ -65,7 +65,7 @@ class Coverage:
         self._untried, self._has_untried = untried, False
         self._keep_rows_inside()
         d = rows.shape[1]
-        outward = np.vstack([np.eye(d), _thin_directions(self._rows, d - n_inputs)])
+        outward = np.vstack([np.eye(d), thin_directions(self._rows, d - n_inputs)])
         for normal in np.vstack([outward, -outward]):
             self._add_face(normal, float((self._all_rows @ normal).max()))
         self._most_faces = len(self.h) + _FACES_PER_COLUMN * d
@@ -179,13 +179,3 @@ class Coverage:
             f"Data is missing: {reason}.{where} Log more steps on all sides of the operating point, "
             "with varied actions at each state."
         )
-
-
-def _thin_directions(rows: Array, n_states: int) -> Array:
-    """Across the band of any linear feedback law, and wherever else the rows hardly spread."""
-    centred = rows - rows.mean(axis=0)
-    laws = np.linalg.lstsq(centred[:, :n_states], centred[:, n_states:])[0].T
-    across = np.hstack([-laws, np.eye(len(laws))])
-    is_law = (centred @ across.T).var(axis=0) < 0.7 * centred[:, n_states:].var(axis=0)
-    variances, principal = np.linalg.eigh(centred.T @ centred)
-    return np.vstack([across[is_law], principal.T[variances < 0.02 * variances[-1]]])

@@ -50,7 +50,7 @@ class Structure:
 
     def coordinates(self, frame: Frame) -> Array:
         """c for every row: section IV-A's G†(x⁺ − Ax − Bu), and what G† would hide."""
-        return np.linalg.solve(self.basis, (frame.step - frame.z @ self.known.T).T).T
+        return (frame.step - frame.z @ self.known.T) @ np.linalg.inv(self.basis).T
 
     def resolution(self, channel: int) -> float:
         return RESOLUTION * float(np.abs(np.linalg.inv(self.basis)[channel]).sum())

@@ -9,7 +9,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from safe_init._arrays import Array
 from safe_init.certificate import Certificate
@@ -42,11 +41,11 @@ class Ellipsoids:
         self,
         model: LureModel,
         constraints: Constraints,
-        sensor_error: ArrayLike = 0.0,
+        sensor_error: Array | float = 0.0,
         solver_options: Mapping[str, Any] | None = None,
     ) -> None:
         self.model, self.constraints = model, constraints
-        self.sensor_error = np.zeros(model.n_states) + sensor_error
+        self.sensor_error = np.full(model.n_states, sensor_error)
         self._options = {"chordal_decomposition_enable": False, **(solver_options or {})}
         limits = model.within_region(constraints.tightened(self.sensor_error))
         faces = limits.normals / limits.slack(model.x_eq, model.u_eq)[:, None]

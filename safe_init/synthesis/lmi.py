@@ -84,14 +84,14 @@ class Programme:
         if self._tau is None:
             return 0.0
         extent = self._solve(self._quietest, alpha)
-        return None if extent is None else extent * (self._loudness / self._decay.value) ** 2
+        return None if extent is None else extent * (self._loudness / self._decay_at(alpha)) ** 2
 
     def fitted(self) -> Programme | None:
         """The same LMIs, in coordinates in which the last solution is a ball that touches the limits."""
         if self._joint.value is None:
             return None
         n = self.model.n_states
-        S, Z = self._joint.value[:n, :n], self._joint.value[:, :n]
+        S, Z = _value(self._S), _value(self._Z)
         eigenvalues, axes = np.linalg.eigh(S)
         if not eigenvalues[-1] > 0:
             return None
@@ -104,7 +104,7 @@ class Programme:
 
     def thinness(self) -> float:
         """The smallest eigenvalue of the last S; far below 1, the solver's tolerance was felt."""
-        return float(np.linalg.eigvalsh(self._S.value)[0])
+        return float(np.linalg.eigvalsh(_value(self._S))[0])
 
     @cached_property
     def _largest(self) -> cp.Problem:
@@ -159,8 +159,11 @@ class Programme:
         owner = np.repeat(np.eye(len(self._gains)), [len(gain) for gain in self._gains], axis=0)
         return cp.bmat([[core, Q.T], [Q, cp.diag(owner @ self._nu)]])
 
+    def _decay_at(self, alpha: float) -> float:
+        return 2 * alpha / self.pace if self.model.continuous else 1 - alpha**2
+
     def _solve(self, problem: cp.Problem, alpha: float) -> float | None:
-        decay = 2 * alpha / self.pace if self.model.continuous else 1 - alpha**2
+        decay = self._decay_at(alpha)
         self._decay.value, self._inverse_decay.value = decay, 1 / decay
         self._margin.value = min(_MARGIN, decay / 200, 1e-2 * (1.0 if self.model.continuous else alpha**2))
         self._joint.value = None
@@ -172,20 +175,28 @@ class Programme:
                 problem.solve(solver=cp.CLARABEL, warm_start=False, **self._options)
             except cp.SolverError:
                 return None
-        return None if problem.status == cp.USER_LIMIT or problem.value is None else float(problem.value)
+        return (
+            None
+            if problem.status == cp.USER_LIMIT or problem.value is None
+            else float(np.asarray(problem.value))
+        )
 
     def _solution(self) -> Solution | None:
         n = self.model.n_states
-        S, Y = self._joint.value[:n, :n], self._joint.value[n:, :n]
-        positives = [np.linalg.eigvalsh(S), *(v.value for v in (self._nu, self._tau) if v is not None)]
+        S, Y = np.vsplit(_value(self._Z), [n])
+        positives = [np.linalg.eigvalsh(S), *(_value(v) for v in (self._nu, self._tau) if v is not None)]
         if not (np.concatenate(positives) > 1e-14).all():
             return None
         from_plant = np.linalg.inv(self.T)
         P = from_plant.T @ np.linalg.solve(S, from_plant)
         channels, disturbances = np.zeros(self.model.n_channels), np.zeros(n)
         if self._nu is not None:
-            channels[self._channels] = self.pace / (self._balance**2 * self._nu.value)
+            channels[self._channels] = self.pace / (self._balance**2 * _value(self._nu))
         if self._tau is not None:
-            disturbances[self._noisy] = self.pace * self._noise / self._tau.value
+            disturbances[self._noisy] = self.pace * self._noise / _value(self._tau)
         K = self.input_scale[:, None] * Y @ np.linalg.solve(S, from_plant)
         return Solution(K, (P + P.T) / 2, channels, disturbances)
+
+
+def _value(expression: cp.Expression) -> Array:
+    return np.asarray(expression.value, dtype=np.float64)
