@@ -159,7 +159,7 @@ class Task:
 
     def _confine(self, x: Array, x_next: Array) -> Array:
         """`x_next` within the walls. Outside the limits φ may be undefined, and there the state stays put."""
-        undefined = np.isnan(x_next).any(axis=-1, keepdims=True)
+        undefined = np.asarray(np.isnan(x_next).any(axis=-1, keepdims=True))
         if (undefined[..., 0] & self.plant.within_limits(x)).any():
             raise BadData("phi gave NaN at a state within the limits.")
         return np.where(undefined, x, x_next).clip(*self._walls)
