@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import secrets
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from numbers import Integral
 from typing import Literal
 
 import numpy as np
@@ -50,7 +52,7 @@ def certify(
     sensor_error: ArrayLike | None = None,
     method: str = "auto",
     beta: float = 1e-4,
-    seed: int = 0,
+    seed: int | None = 0,
 ) -> Certificate:
     """Learn a model from the archive, and design a policy and a safe set that keep the constraints for it.
 
@@ -76,6 +78,9 @@ def certify(
     alpha = None if alpha is None else share("alpha", alpha)
     risk = None if risk is None else share("risk", risk)
     error = sizes("sensor_error", 0.0 if sensor_error is None else sensor_error, n)
+    if not (seed is None or (isinstance(seed, Integral) and seed >= 0)):
+        raise BadData(f"seed must be a whole number that is not negative, or None, but is {seed!r}.")
+    seed = secrets.randbits(32) if seed is None else seed
     state, action = _state_to_hold(x_eq, n), None if u_eq is None else vector("u_eq", u_eq, m)
 
     # The matrices are small, so more threads only slow them down.
@@ -135,6 +140,10 @@ class _Job:
             notes.append(
                 "the region is smaller than what the rows cover, since that gives a larger ellipsoid"
             )
+        if (memory := best.bounds.noise.memory) > 1:
+            notes.append(
+                f"the residuals are correlated in time, so {memory:.1f} rows count as one for the risk"
+            )
         if envelope.missing:
             notes.append(f"the region stops short of gaps in the data, such as {envelope.missing[0]}")
         return self._finish(
@@ -176,7 +185,7 @@ class _Job:
         return learner
 
     def _operating_point(self, learner: Learner, state: Array | None, action: Array | None) -> Array:
-        point = find_operating_point(learner.frame, learner.whole, self.limits, state, action)
+        point = find_operating_point(learner.frame, learner.whole, state, action)
         self.require_inside(*np.split(point, [self.archive.n_states]))
         return point
 

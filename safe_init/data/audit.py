@@ -11,6 +11,7 @@ from safe_init.errors import BadData, NotEnoughData
 
 _FEWEST_ROWS = 100
 _ROWS_PER_COLUMN = 15
+_FEWEST_LEVELS = 9
 # Below this spread, against the widest, a combination of columns varies by little more than its rounding.
 _NO_SPREAD = 2e-4
 # A jump is measured in half-ranges of the data.
@@ -41,6 +42,12 @@ def require_excitation(z: Array, names: Sequence[str]) -> None:
             f"Too little excitation: {', '.join(labels[constant])} never changes in the rows inside the "
             f"constraints, so its effect cannot be learned. {advice}"
         )
+    for name, column in zip(names, z.T, strict=True):
+        if (levels := len(np.unique(column.round(6)))) < _FEWEST_LEVELS:
+            raise NotEnoughData(
+                f"Too little excitation: {name} takes only {levels} values, so nothing is known between them. "
+                f"Log at least {_FEWEST_LEVELS}, or declare A, B, G and q."
+            )
     variances, directions = np.linalg.eigh(np.atleast_2d(np.cov(z.T)))
     flat = variances < _NO_SPREAD**2 * variances[-1]
     if flat.any():

@@ -36,9 +36,8 @@ def thin_directions(rows: Array, n_states: int) -> Array:
             outer = np.argsort(-np.abs(dither))[:1000]
             A, ones = x[outer], np.ones((len(outer), 1))
             cost = np.eye(n_states + 2)[-1]
-            fit = linprog(
-                cost, np.block([[A, -ones], [-A, -ones]]), np.r_[u[outer], -u[outer]], bounds=(None, None)
-            )
+            inequalities = np.block([[A, -ones], [-A, -ones]])
+            fit = linprog(cost, inequalities, np.r_[u[outer], -u[outer]], bounds=(None, None))
             if fit.success:
                 directions.append(axis - fit.x[:n_states] @ np.eye(n_states, len(axis)))
     return np.reshape(directions, (-1, rows.shape[1]))

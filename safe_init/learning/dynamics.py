@@ -8,8 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from safe_init._arrays import Array, Mask
+from safe_init.learning.contradiction import depends_on
 from safe_init.learning.frame import Frame
-from safe_init.learning.structure import Structure, depends_on, independent_rows
+from safe_init.learning.structure import Structure, independent_rows
 from safe_init.learning.surrogate import Surrogate, fit_surrogate
 
 
@@ -70,8 +71,11 @@ class Dynamics:
     def contradicts_prior(self, frame: Frame) -> bool:
         """Whether the data depends on something that the declared structure rules out."""
         z = frame.z[self.rows]
+        # What enters a q is held to the data by that q's own coverage.
+        freed = self.structure.binding & ~np.vstack([channel.view for channel in self.channels]).any(axis=0)
+        reach = np.where(freed, np.abs([frame.low, frame.high]).max(axis=0) - 1, 0.0).clip(0)
         return any(
-            q is not None and depends_on(z, self.errors[:, i], self.structure.resolution(i))
+            q is not None and depends_on(z, self.errors[:, i], self.structure.resolution(i), reach)
             for i, q in enumerate(self.structure.arguments)
         )
 

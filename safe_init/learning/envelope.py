@@ -9,12 +9,11 @@ from numpy.typing import NDArray
 
 from safe_init._arrays import Array
 from safe_init.constraints import Constraints
-from safe_init.errors import NotEnoughData
 from safe_init.evidence import ChannelEvidence, SlopeDensity
 from safe_init.learning.band import Band, Domain
 from safe_init.learning.dynamics import Dynamics
 from safe_init.learning.frame import Frame
-from safe_init.learning.noise import quantile_bound, shown_risk, spare_rows, tail_bound
+from safe_init.learning.noise import MATERIAL, Noise, are_localised
 from safe_init.learning.operating_point import is_at_rest
 from safe_init.learning.sector import Sector, fit_sector
 from safe_init.learning.structure import RESOLUTION
@@ -25,7 +24,9 @@ from safe_init.model import LureModel
 class Envelope:
     """One band for each channel of `dynamics`, over a domain around the operating `point`.
 
-    `index` holds the archive's numbers of the domain's rows, and `missing` the gaps that were cut off.
+    `index` holds the archive's numbers of the domain's rows, and `missing` the gaps that were cut off. Of
+    the rows that a search for a smaller region left out, it keeps the errors, and the share of rows that lie
+    farther out than each.
     """
 
     frame: Frame
@@ -35,6 +36,8 @@ class Envelope:
     index: NDArray[np.intp]
     bands: tuple[Band, ...]
     missing: tuple[str, ...]
+    outer_errors: Array
+    outer_depths: Array
 
     def drift(self) -> Array:
         """The step at the operating point, in the plant's units; zero if it cannot be told from rest."""
@@ -59,7 +62,9 @@ class Bounds:
             for band, allowance in zip(envelope.bands, allowances, strict=True)
         ]
         self._nonlinear = [i for i, sector in enumerate(self.sectors) if sector.gain > 0]
-        disturbance, self.risk = self._disturbance(risk, allowances)
+        errors = np.transpose([band.errors for band in envelope.bands])
+        self.noise = Noise(errors @ self._structure.basis.T)
+        disturbance, self.risk = self._disturbance(risk)
         self.model = self._model(disturbance)
 
     def channel_evidence(self) -> tuple[ChannelEvidence, ...]:
@@ -79,25 +84,20 @@ class Bounds:
         """The archive's numbers of the rows that lie farthest outside the sectors."""
         return self.envelope.index[np.argsort(-self._excess().max(axis=1))[:count]]
 
-    def _disturbance(self, risk: float | None, allowances: Array) -> tuple[Array, float]:
-        envelope, basis = self.envelope, self._structure.basis
-        rows = len(envelope.index)
-        offsets = np.abs(basis) @ [sector.offset for sector in self.sectors]
+    def _disturbance(self, risk: float | None) -> tuple[Array, float]:
+        envelope, noise = self.envelope, self.noise
+        offsets = np.abs(self._structure.basis) @ [sector.offset for sector in self.sectors]
         systematic = np.abs(envelope.dynamics.step(envelope.domain.origin)) + offsets + RESOLUTION
-        noise = np.transpose([band.errors for band in envelope.bands]) @ basis.T
-        thresholds = max(int((np.abs(noise).max(axis=0) > RESOLUTION).sum()), 1)
-        if risk is None:
-            return systematic + tail_bound(noise), shown_risk(rows, thresholds)
-        spare = spare_rows(rows, thresholds, risk)
-        if spare < 0:
-            least = shown_risk(rows, thresholds)
-            raise NotEnoughData(
-                f"The archive is too short to show risk={risk:g}: its {rows:,} distinct rows in the covered "
-                f"region show no less than {1.005 * least:.3g}. About {rows * least / risk:,.0f} are needed."
-            )
-        excess = self._excess()
-        bound = quantile_bound(excess, systematic, spare) + RESOLUTION
-        return bound, shown_risk(rows, thresholds + int((excess > bound).any(axis=1).sum()))
+        if risk is not None:
+            excess = self._excess()
+            bound = noise.quantile_bound(excess, systematic, risk)
+            return bound, noise.shown_risk(int((excess > bound).any(axis=1).sum()))
+        bound = systematic + noise.tail_bound(envelope.outer_errors[:0])
+        # A region must not be chosen for happening to miss a few impacts that could strike anywhere.
+        dodged = (np.abs(envelope.outer_errors) > np.maximum(bound, MATERIAL)).any(axis=1)
+        if dodged.any() and not are_localised(envelope.outer_depths[dodged]):
+            bound = systematic + noise.tail_bound(envelope.outer_errors[dodged])
+        return bound, noise.shown_risk(0)
 
     def _excess(self) -> Array:
         """|w| for each row and state, once φ has taken up all that its sector allows."""

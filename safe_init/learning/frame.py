@@ -12,13 +12,16 @@ from safe_init.constraints import Constraints
 from safe_init.data.archive import Archive
 
 _CHUNK = 20_000
+# In half-ranges of the rows: a limit this far off stands for none, and a row this far off for no reading.
+_NO_LIMIT, _WILD = 1e3, 100
 
 
 @dataclass(frozen=True, eq=False)
 class Frame:
     """The distinct rows inside the limits, with each column of z = (x, u) mapped onto [−1, 1].
 
-    `step` is x⁺ − x on the same scale. `index` is each row's place in the archive.
+    `step` is x⁺ − x on the same scale. `index` is each row's place in the archive. `low` and `high`
+    bound the limits; where a side is `open`, having no limit within reach, they bound the rows.
     """
 
     z: Array
@@ -27,6 +30,9 @@ class Frame:
     centre: Array
     scale: Array
     names: tuple[str, ...]
+    low: Array
+    high: Array
+    open: Mask
 
     @classmethod
     def of(cls, archive: Archive, constraints: Constraints, inside: Mask) -> Frame:
@@ -35,17 +41,24 @@ class Frame:
         as_bytes = np.ascontiguousarray(table).view(np.dtype((np.void, table[0].nbytes)))
         first = np.sort(np.unique(as_bytes, return_index=True)[1])
         n = archive.n_states
+        first = first[~_are_wild(table[first, :-n])]
         z, x_next = table[first, :-n], table[first, -n:]
-        low, high = z.min(axis=0), z.max(axis=0)
-        room = np.ptp(constraints.bounds(), axis=0)
-        scale = np.where(high > low, high - low, np.where(np.isfinite(room), room, 2.0)) / 2
+        bounds = np.array(constraints.bounds())
+        centre, room = (z.min(axis=0) + z.max(axis=0)) / 2, np.ptp(bounds, axis=0)
+        scale = np.where(np.ptp(z, axis=0) > 0, np.ptp(z, axis=0), np.where(np.isfinite(room), room, 2.0)) / 2
+        bounds = (bounds - centre) / scale
+        is_open = np.abs(bounds) > _NO_LIMIT
+        low, high = np.where(is_open, np.sign(bounds), bounds)
         return cls(
-            z=(z - (low + high) / 2) / scale,
+            z=(z - centre) / scale,
             step=(x_next - z[:, :n]) / scale[:n],
             index=np.flatnonzero(inside)[first],
-            centre=(low + high) / 2,
+            centre=centre,
             scale=scale,
             names=archive.state_names + archive.action_names,
+            low=low,
+            high=high,
+            open=is_open,
         )
 
     @property
@@ -64,6 +77,12 @@ class Frame:
         return ", ".join(
             f"{name} = {value + 0.0:.4g}" for name, value in zip(self.names, values, strict=True)
         )
+
+
+def _are_wild(z: Array) -> Mask:
+    """Rows with a value such as −99999, which would set the scale although no region will include it."""
+    low, high = np.quantile(z, [0.01, 0.99], axis=0)
+    return np.asarray(((np.abs(z - (low + high) / 2) > _WILD * (high - low) / 2) & (high > low)).any(axis=1))
 
 
 def rows_inside(constraints: Constraints, archive: Archive) -> Mask:

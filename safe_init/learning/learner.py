@@ -13,6 +13,7 @@ from safe_init.constraints import Constraints
 from safe_init.data.audit import require_excitation, rows_needed
 from safe_init.errors import NotEnoughData
 from safe_init.learning.band import Band, Domain
+from safe_init.learning.contradiction import require_no_lag
 from safe_init.learning.dynamics import Dynamics, unit_rows
 from safe_init.learning.envelope import Envelope
 from safe_init.learning.frame import Frame, satisfied
@@ -42,6 +43,8 @@ class Learner:
             )
             whole = self._fit_whole(replace(prior, Cq=None, Dq=None))
         self.whole, self._fits = whole, [whole]
+        self._noise = whole.errors @ whole.structure.basis.T
+        require_no_lag(frame, self._noise)
 
     def envelope(self, point: Array, limits: Constraints, slabs: Array) -> Envelope:
         """Bounds over the covered part of the limits that also has |s·p| ≤ 1 for each row s of `slabs`."""
@@ -54,7 +57,7 @@ class Learner:
         wanted = satisfied(H, h + 1e-6, rows)
 
         if self.whole.structure.binding:
-            H, h, missing = self._cover_arguments(rows[wanted], H, h, limits, rng)
+            H, h, missing = self._cover_arguments(rows[wanted], H, h, rng)
         else:
             axes, habit = Axes(frame.names, point, frame.scale), self._habit
             coverage = Coverage(
@@ -76,7 +79,18 @@ class Learner:
             for i, channel in enumerate(dynamics.channels)
         )
         self._tick()
-        return Envelope(frame, dynamics, point, domain, frame.index[inside], bands, tuple(missing))
+        depths = 1 - (np.argsort(np.argsort(np.abs(rows @ slabs.T).max(axis=1, initial=0.0))) / len(rows))
+        return Envelope(
+            frame,
+            dynamics,
+            point,
+            domain,
+            frame.index[inside],
+            bands,
+            tuple(missing),
+            outer_errors=self._noise[~wanted],
+            outer_depths=depths[~wanted],
+        )
 
     @cached_property
     def _habit(self) -> Habit:
@@ -99,12 +113,11 @@ class Learner:
         return self._fits[-1]
 
     def _cover_arguments(
-        self, rows: Array, H: Array, h: Array, limits: Constraints, rng: np.random.Generator
+        self, rows: Array, H: Array, h: Array, rng: np.random.Generator
     ) -> tuple[Array, Array, list[str]]:
         """Under a complete prior only each q need be covered, but the data bounds infinite limits."""
         d, missing = rows.shape[1], []
-        low, high = limits.bounds()
-        open_sides = np.vstack([np.eye(d)[np.isinf(high)], -np.eye(d)[np.isinf(low)]])
+        open_sides = np.vstack([-np.eye(d), np.eye(d)])[self.frame.open.ravel()]
         ends = (rows @ open_sides.T).max(axis=0, initial=0.0)
         if (ends <= 0).any():
             name = self.frame.names[np.abs(open_sides[ends.argmin()]).argmax()]

@@ -4,7 +4,6 @@ import numpy as np
 from scipy.optimize import least_squares
 
 from safe_init._arrays import Array, Mask, show
-from safe_init.constraints import Constraints
 from safe_init.errors import NotCertifiable
 from safe_init.learning.dynamics import Dynamics
 from safe_init.learning.frame import Frame
@@ -14,15 +13,10 @@ from safe_init.learning.structure import RESOLUTION
 _NEAR = 0.15
 
 
-def find_operating_point(
-    frame: Frame, dynamics: Dynamics, constraints: Constraints, x_eq: Array | None, u_eq: Array | None
-) -> Array:
+def find_operating_point(frame: Frame, dynamics: Dynamics, x_eq: Array | None, u_eq: Array | None) -> Array:
     """(x_eq, u_eq) in the plant's units, with whichever is None chosen so that the plant rests."""
-    n = frame.n_states
-    low, high = constraints.bounds()
-    bounded = np.isfinite(high - low)
-    low, high = np.where(bounded, [low, high], [frame.to_plant(np.full(len(low), end)) for end in (-1, 1)])
-    point, half_width = (low + high) / 2, (high - low) / 2 / frame.scale
+    n, low, high = frame.n_states, frame.to_plant(frame.low), frame.to_plant(frame.high)
+    point, half_width = (low + high) / 2, (frame.high - frame.low) / 2
     if x_eq is not None:
         point[:n] = x_eq
         point[n:] = np.where((low < 0) & (high > 0), 0.0, point)[n:]

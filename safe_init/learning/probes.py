@@ -56,6 +56,7 @@ def without_idle_faces(H: Array, h: Array) -> tuple[Array, Array]:
     reached = corners(H, h, H)
     if len(reached) <= len(h):
         return H, h
-    # The corners fall short of the farthest point by at most ‖p‖² / (2 _FAR).
-    touched = (reached @ H.T).max(axis=0) > h - 4 * H.shape[1] / _FAR
+    # A corner falls short of the farthest point p by at most ‖p‖² / (2 _FAR).
+    shortfall = H.shape[1] * (reached**2).sum(axis=1).max() / _FAR
+    touched = (reached @ H.T).max(axis=0) > h - shortfall
     return H[touched], h[touched]

@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import stats
 
 from safe_init._arrays import Array, matrix
 from safe_init.learning.frame import Frame
@@ -64,25 +63,6 @@ def independent_rows(rows: Array, angle: float = 1e-6) -> list[int]:
         if np.linalg.norm(row - span @ (span.T @ row)) > angle * np.linalg.norm(row):
             kept.append(i)
     return kept
-
-
-def depends_on(z: Array, errors: Array, resolution: float) -> bool:
-    """Whether a cubic in z explains a real share of the errors, which noise would not allow."""
-    if np.abs(errors).max() <= resolution:
-        return False
-    stride = len(z) // 10_000 + 1
-    z, errors = z[::stride], errors[::stride] - errors[::stride].mean()
-    first, second = np.triu_indices(z.shape[1])
-    for terms in (z, np.c_[z, z[:, first] * z[:, second], z**3]):
-        if terms.shape[1] > len(z) / 4:
-            break
-        terms = terms - terms.mean(axis=0)
-        coefficients, _, rank, _ = np.linalg.lstsq(terms.T @ terms, terms.T @ errors, rcond=1e-12)
-        explained = (terms @ coefficients) @ errors / (errors @ errors + 1e-300)
-        by_chance = stats.beta.isf(1e-6, max(rank, 1) / 2, (len(z) - rank - 1) / 2)
-        if explained > by_chance + 0.03 and explained * errors.var() > resolution**2:
-            return True
-    return False
 
 
 def _completed(columns: Array) -> Array:

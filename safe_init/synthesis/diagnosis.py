@@ -9,8 +9,8 @@ from safe_init._arrays import show
 from safe_init.errors import NotCertifiable, SolverFailed
 from safe_init.synthesis.ellipsoids import SLOW_SPEEDS, Ellipsoids, Obstacle
 
-# An input that moves a mode by less than this share of its room in a step does not control it.
-_NO_AUTHORITY = 1e-4
+# An input that moves a mode by less than this share of the plant's fastest motion does not control it.
+_NO_AUTHORITY = 1e-3
 
 
 class Diagnosis(NamedTuple):
@@ -69,10 +69,11 @@ def _uncontrollable_mode(ellipsoids: Ellipsoids, state_names: Sequence[str]) -> 
     model, n = ellipsoids.model, ellipsoids.model.n_states
     AB = np.hstack([model.A, model.B]) * ellipsoids.scale / ellipsoids.scale[:n, None]
     AB /= ellipsoids.programme.pace
+    negligible = _NO_AUTHORITY * np.linalg.norm(AB - (not model.continuous) * np.eye(*AB.shape), 2)
     for mode in np.linalg.eigvals(AB[:, :n]):
         growth = mode.real if model.continuous else abs(mode) - 1
         left, strengths, _ = np.linalg.svd(AB - mode * np.eye(*AB.shape))
-        if growth > -SLOW_SPEEDS[-1] and strengths[-1] < max(_NO_AUTHORITY, 0.02 * growth):
+        if growth > -SLOW_SPEEDS[-1] and strengths[-1] <= max(negligible, 0.02 * growth):
             weights = np.abs(left[:, -1])
             names = ", ".join(np.array(state_names)[weights > 0.3 * weights.max()])
             value = complex(mode * ellipsoids.programme.pace)
