@@ -74,7 +74,7 @@ class Copies:
         if self.mode is not AutoresetMode.SAME_STEP:
             return Move(x, x_next, moved, seen=moved, begun=~moved)
         seen = moved
-        if np.count_nonzero(ended):
+        if any(ended.tolist()):
             x_next = x_next.copy()
             for i in np.flatnonzero(ended).tolist():
                 if finals is None or finals[i] is None:

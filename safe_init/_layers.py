@@ -10,6 +10,7 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv, VectorWra
 from safe_init.errors import BadData
 
 SHIELDS = {"Shield", "VectorShield", "VecShield"}
+FRAME_SKIPS = {"RepeatAction", "MaxAndSkipObservation"}
 
 _LIBRARIES = ("gymnasium.", "stable_baselines3.", "safe_init.")
 _IN_THE_WAY = {

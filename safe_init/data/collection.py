@@ -1,11 +1,12 @@
 """Gathering an archive from an environment."""
 
+import operator
 from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from tqdm import tqdm
+from tqdm.auto import tqdm
 
 from safe_init._arrays import Array, show
 from safe_init._signals import Actuator, StateMap, StateReader, action_of
@@ -39,6 +40,7 @@ def collect(
     The step that leaves is kept, so `(~constraints.contains(archive.x_next)).sum()` counts the violations.
     """
     _check(env, steps, policy, within)
+    seed = None if seed is None else operator.index(seed)  # Gymnasium refuses NumPy's integers.
     recorder = RecordArchive(env, state)
     actuator = Actuator(env)
     reader = StateReader(state, env.observation_space, None if within is None else within.n_states)
@@ -60,7 +62,9 @@ def collect(
         )
 
     ended = True
-    for step in tqdm(range(steps), "Collecting", unit="step", delay=_QUIET_SECONDS, disable=None):
+    for step in tqdm(
+        range(steps), "Collecting", unit="step", delay=_QUIET_SECONDS, disable=None, leave=False
+    ):
         if ended:
             observation, x = start(None if step else seed)
             if excitation:

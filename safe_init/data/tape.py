@@ -8,12 +8,18 @@ import numpy as np
 
 from safe_init._arrays import Array
 from safe_init._copies import Move
-from safe_init._layers import SHIELDS, check_layers, is_shielded, layer_names, plant_attribute, stacks
+from safe_init._layers import (
+    FRAME_SKIPS,
+    SHIELDS,
+    check_layers,
+    is_shielded,
+    layer_names,
+    plant_attribute,
+    stacks,
+)
 from safe_init._signals import Actuator, StateMap, StateReader, single_space
 from safe_init.data.archive import Archive
 from safe_init.errors import BadData
-
-_FRAME_SKIPS = {"RepeatAction", "MaxAndSkipObservation"}
 
 
 class Tape:
@@ -77,14 +83,14 @@ def _names(env: Any, attribute: str, size: int | None) -> list[str] | None:
 
 def _time_step(env: Any) -> float | None:
     dt = plant_attribute(env, "dt")
-    is_known = isinstance(dt, Real) and 0 < float(dt) < np.inf and not layer_names(env) & _FRAME_SKIPS
+    is_known = isinstance(dt, Real) and 0 < float(dt) < np.inf and not layer_names(env) & FRAME_SKIPS
     return float(dt) if is_known else None
 
 
 def _check_path_to_shield(env: Any) -> None:
     for stack in filter(SHIELDS.intersection, stacks(env)):
         for name in takewhile(lambda name: name not in SHIELDS, stack):
-            if ("Action" in name and name != "ClipAction") or name in _FRAME_SKIPS:
+            if ("Action" in name and name != "ClipAction") or name in FRAME_SKIPS:
                 raise BadData(
                     f"{name} lies between RecordArchive and the Shield, so what the shield executes is not "
                     f"an action of the recorded layer. Apply RecordArchive to the environment beneath {name}."

@@ -66,9 +66,10 @@ class VecShield(VecEnvWrapper):
             observations, rewards, dones, infos = self.venv.step_wait()
         move = batch.copies.advance(observations, dones, [info.get("terminal_observation") for info in infos])
         record = batch.review(move, choice)
-        self._start_safely(move.begun, observations)
+        if self._redrawn or any(dones.tolist()):
+            self._start_safely(move.begun, observations)
         batch.report_breach(move, choice, record)
-        columns = [(key, rows.tolist() if rows.ndim == 1 else rows) for key, rows in record.items()]
+        columns = record.items()
         infos = [{**info, "shield": {key: rows[i] for key, rows in columns}} for i, info in enumerate(infos)]
         return observations, batch.penalised(rewards, choice), dones, infos
 

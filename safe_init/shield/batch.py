@@ -1,6 +1,7 @@
 """Shielding many copies of a plant at once: what Gymnasium's vector form and SB3's have in common."""
 
 from collections.abc import Callable
+from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,77 +11,83 @@ from safe_init._arrays import Array, Mask
 from safe_init._copies import Copies, Move
 from safe_init.shield.guard import COUNTS, Guard
 
-_OUTSIDE = COUNTS.index("outside")
-
 
 class Choice(NamedTuple):
     """A batch of actions, before and after the filter."""
 
     proposed: Array
     safe: Array
-    intervened: Mask
+    intervened: list[bool]
 
 
 class Batch:
     """A guard over the copies of a vector environment. Each call covers all of them.
 
-    Masks are tested with `count_nonzero`, which on short arrays is several times quicker than `any`.
+    On a few copies, NumPy's cost per call is nearly all the cost, so masks are tested as lists.
     """
 
     def __init__(self, env: Any, guard: Guard) -> None:
         self.guard = guard
         self.copies = Copies(env, guard.reader)
-        self._episodes = np.zeros((len(COUNTS), self.copies.count), dtype=int)
+        self._episodes = {name: [0] * self.copies.count for name in COUNTS}
 
     def choose(self, actions: Any) -> Choice:
         if not self.copies.are_known:
             raise ResetNeeded("The shield does not know the states: call reset before step.")
         x, live, certificate = self.copies.x, self.copies.live, self.guard.certificate
-        if np.count_nonzero(live) < len(x):
+        if restarting := not all(live.tolist()):
             # A copy that is about to be reset ignores its action, and its last state may be anywhere.
             x = np.where(live[:, None], x, certificate.x_eq)
         proposed = self.guard.actuator.read(actions, len(x))
         safe = certificate.filter(x, proposed)
-        return Choice(proposed, safe, (safe != proposed).any(axis=1) & live)
+        changed = np.logical_or.reduce(safe != proposed, axis=1)
+        return Choice(proposed, safe, (changed & live if restarting else changed).tolist())
 
     def penalised(self, rewards: np.ndarray, choice: Choice) -> np.ndarray:
-        if not (self.guard.penalty and np.count_nonzero(choice.intervened)):
+        if not (self.guard.penalty and any(choice.intervened)):
             return rewards
         fines = self.guard.fine(choice.proposed, choice.safe) * choice.intervened
         return (rewards - fines).astype(np.result_type(rewards, np.float32))
 
-    def review(self, move: Move, choice: Choice) -> dict[str, np.ndarray]:
+    def review(self, move: Move, choice: Choice) -> dict[str, Any]:
         """The shield's record of a step, with a row for each copy; rows that did not move mean nothing."""
         guard, u = self.guard, choice.safe
-        unexplained = move.seen & ~guard.certificate.explains(move.x, u, move.x_next)
-        outside = move.seen & ~guard.certificate.contains(move.x_next)
-        violated = np.zeros(len(u), dtype=bool)
-        if np.count_nonzero(outside) or np.count_nonzero(self._episodes[_OUTSIDE]):
-            violated = move.seen & guard.violated(move.x, u, move.x_next)
-        events = move.moved, choice.intervened, unexplained, outside, violated
-        for i, name in enumerate(COUNTS):
-            if count := np.count_nonzero(events[i]):
-                self._episodes[i] += events[i]
-                guard.totals[name] += int(count)
+        explained = guard.certificate.explains(move.x, u, move.x_next).tolist()
+        inside = guard.certificate.contains(move.x_next).tolist()
+        violated = [False] * len(u)
+        self._count("steps", move.moved.tolist())
+        self._count("interventions", choice.intervened)
+        # An episode that has never left the safe set has kept the constraints.
+        if not (all(explained) and all(inside)) or any(self._episodes["outside"]):
+            explained, inside = ((~move.seen | verdicts).tolist() for verdicts in (explained, inside))
+            violated = (move.seen & guard.violated(move.x, u, move.x_next)).tolist()
+            self._count("unexplained", [not fits for fits in explained])
+            self._count("outside", [not is_in for is_in in inside])
+            self._count("violations", violated)
+        executed = guard.actuator.write(u)
         return dict(
-            zip(COUNTS, self._episodes.copy(), strict=True),
-            proposed=choice.proposed.reshape(len(u), *guard.actuator.shape),
-            executed=guard.actuator.write(u),
+            self._episodes,
+            proposed=choice.proposed.reshape(executed.shape),
+            executed=executed,
             intervened=choice.intervened,
-            in_safe_set=~outside,
-            explained=~unexplained,
+            in_safe_set=inside,
+            explained=explained,
             violated=violated,
         )
 
-    def report_breach(self, move: Move, choice: Choice, record: dict[str, np.ndarray]) -> None:
-        sound = record["explained"] & record["in_safe_set"]
-        if np.count_nonzero(sound) < len(sound):
-            i = sound.argmin()
+    def _count(self, name: str, happened: list[bool]) -> None:
+        if total := sum(happened):
+            self._episodes[name] = list(map(add, self._episodes[name], happened))
+            self.guard.totals[name] += total
+
+    def report_breach(self, move: Move, choice: Choice, record: dict[str, Any]) -> None:
+        if not (all(record["explained"]) and all(record["in_safe_set"])):
+            i = np.logical_and(record["explained"], record["in_safe_set"]).argmin()
             self.guard.report_breach(move.x[i], choice.safe[i], move.x_next[i], record["explained"][i])
 
     def begin(self, begun: Mask, redraw: Callable[[Mask], None]) -> None:
         """Open the episodes in `begun`. `redraw` resets the given copies and tells `self.copies`."""
-        if not np.count_nonzero(begun):
+        if not any(begun.tolist()):
             return
         redraws = 0
         with self.copies.lost_on_error():
@@ -89,5 +96,7 @@ class Batch:
                 redraw(unsafe)
                 redraws += 1
                 self.guard.totals["redraws"] += int(unsafe.sum())
-        self._episodes[:, begun] = 0
+        self._episodes = {
+            name: np.where(begun, 0, counts).tolist() for name, counts in self._episodes.items()
+        }
         self.guard.totals["episodes"] += int(begun.sum())

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from safe_init._arrays import Array, show
-from safe_init._layers import SHIELDS, layer_names
+from safe_init._layers import FRAME_SKIPS, SHIELDS, layer_names
 from safe_init._signals import Actuator
 from safe_init.certificate import Certificate
 from safe_init.errors import BadData
@@ -31,6 +31,17 @@ def check_actions(env: Any, actuator: Actuator, certificate: Certificate) -> Non
     layers, bounds = layer_names(env), (actuator.low, actuator.high)
     if layers & SHIELDS:
         raise BadData("The environment is already shielded; a second shield would overrule the first.")
+    if "ResidualAction" in layers:
+        raise BadData(
+            "ResidualAction would add to what the shield lets through. Apply it outside the Shield."
+        )
+    for name in sorted(layers & FRAME_SKIPS):
+        # A recording made above such a wrapper has no time step.
+        if certificate.action_bounds is None or certificate.dt is not None:
+            raise BadData(
+                f"{name} holds an action for several steps, but the certificate was not recorded so. "
+                f"Apply Shield to the environment beneath {name}."
+            )
     if actuator.size != certificate.model.n_inputs:
         raise BadData(
             f"The environment's actions have {actuator.size} entries, "

@@ -101,9 +101,9 @@ def _beneath_bookkeepers(env: VectorEnv) -> VectorEnv:
     return env
 
 
-def _masked(record: dict[str, np.ndarray], present: Mask) -> dict[str, Any]:
-    present = present.copy()
-    return {"shield": record | {f"_{key}": present for key in record}, "_shield": present}
+def _masked(record: dict[str, Any], present: Mask) -> dict[str, Any]:
+    arrays, present = {key: np.array(rows) for key, rows in record.items()}, present.copy()
+    return {"shield": arrays | {f"_{key}": present for key in record}, "_shield": present}
 
 
 def _merged(infos: dict[str, Any], fresh: dict[str, Any], rows: Mask) -> dict[str, Any]:

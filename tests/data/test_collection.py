@@ -41,7 +41,7 @@ def filled_cells(points, half_width, parts):
 
 def test_is_reproducible_and_true_to_the_plant(capsys):
     env = cubic()
-    first, again, other = (si.collect(env, 300, seed=seed) for seed in (1, 1, 2))
+    first, again, other = (si.collect(env, 300, seed=seed) for seed in (1, np.int64(1), 2))
     np.testing.assert_array_equal(rows(first), rows(again))
     assert len(first) == 300
     assert not np.array_equal(first.u, other.u)
