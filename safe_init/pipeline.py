@@ -141,9 +141,7 @@ class _Job:
                 "the region is smaller than what the rows cover, since that gives a larger ellipsoid"
             )
         if (memory := best.bounds.noise.memory) > 1:
-            notes.append(
-                f"the residuals are correlated in time, so {memory:.1f} rows count as one for the risk"
-            )
+            notes.append(f"the residuals are correlated in time, so {memory:.1f} rows count as one")
         if envelope.missing:
             notes.append(f"the region stops short of gaps in the data, such as {envelope.missing[0]}")
         return self._finish(

@@ -45,7 +45,7 @@ def require_excitation(z: Array, names: Sequence[str]) -> None:
     for name, column in zip(names, z.T, strict=True):
         if (levels := len(np.unique(column.round(6)))) < _FEWEST_LEVELS:
             raise NotEnoughData(
-                f"Too little excitation: {name} takes only {levels} values, so nothing is known between them. "
+                f"Too little excitation: {name} takes only {levels} values, and nothing is known between. "
                 f"Log at least {_FEWEST_LEVELS}, or declare A, B, G and q."
             )
     variances, directions = np.linalg.eigh(np.atleast_2d(np.cov(z.T)))

@@ -64,7 +64,7 @@ def require_no_lag(frame: Frame, errors: Array) -> None:
             if earlier.std() > 1e-6 and beyond_chance > _LAG_SHARE and matters:
                 raise NotCertifiable(
                     f"The state is incomplete: the next {target} also depends on the previous step's {name}, "
-                    "as with a delay or a slow actuator. The log's actions change slowly, so it does not show "
+                    "as with a delay or a slow actuator. The log's actions change too slowly to show "
                     f"what a sudden change would do. Add '{name}[-1]' to the state, or the actuator's own "
                     "output; or log with actions that jump."
                 )

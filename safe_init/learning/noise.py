@@ -72,7 +72,7 @@ class Noise:
 
 
 def are_localised(depths: Array) -> bool:
-    """Whether some rows lie farther out than chance allows, given the share of all rows beyond each (Fisher)."""
+    """Fisher's test that some rows lie far out, given the share of all rows beyond each."""
     return bool(stats.combine_pvalues(depths).pvalue < 1e-3)
 
 
