@@ -172,3 +172,20 @@ def test_shields_work_in_spawned_workers():
     env.close()
     assert not any(step[2][0] for step in steps)
     assert totals["interventions"] > 0
+
+
+def test_several_inputs_in_a_matrix():
+    def grid():
+        space = gym.spaces.Box(-1, 1, (3, 1))
+        return wrappers.TransformAction(gym.make("lure_envs:Lure/PowerGrid-v0", spread=1.0), np.ravel, space)
+
+    plant = grid().unwrapped
+    shield = si.Shield(SyncVectorEnv([grid] * 2), si.design(plant.true_model, plant.constraints, alpha=0.98))
+    env = si.RecordArchive(shield)
+    env.reset(seed=0)
+    records = [env.step(np.ones((2, 3, 1)))[4]["shield"] for _ in range(60)]
+    archive = env.archive
+    assert records[-1]["executed"].shape == records[-1]["proposed"].shape == (2, 3, 1)
+    assert records[-1]["intervened"].all()
+    assert plant.constraints.contains(archive.x_next, archive.u).all()
+    np.testing.assert_allclose(plant.plant.step(archive.x, archive.u), archive.x_next, atol=1e-12)
