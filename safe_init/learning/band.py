@@ -16,7 +16,7 @@ from scipy.spatial import KDTree
 from safe_init._arrays import Array
 from safe_init.learning.dynamics import Channel
 from safe_init.learning.frame import some_rows
-from safe_init.learning.lipschitz_bound import LipschitzEstimate, bound_slope, steepest_gradient
+from safe_init.learning.lipschitz_bound import LipschitzEstimate, bound_slope, flattening, steepest_gradient
 from safe_init.learning.probes import corners, directions_in
 
 # A direction along which the gradient varies by less than this share is left to the sector's offset.
@@ -55,7 +55,9 @@ class Band:
         values = channel.predict(origin + self.probes) - self.at_rest
         self.slope, self.metric = self._gradients[0], np.zeros((0, len(origin)))
         if not channel.is_linear:
-            self._variances = channel.surrogate.gradient_std((origin + self.probes) @ channel.view.T) ** 2
+            seen = (origin + self.probes) @ channel.view.T
+            self._variances = channel.surrogate.gradient_std(seen) ** 2
+            self._lost = channel.surrogate.lost_gradient(seen) @ channel.view
             strengths, directions = self._principal()
             slope = self._gradients.mean(axis=0)
             tilt = np.linalg.lstsq(self.probes @ directions.T, values - self.probes @ slope)[0]
@@ -73,7 +75,11 @@ class Band:
     def lipschitz(self, slope: Array, metric: Array) -> LipschitzEstimate:
         """The constant of the channel less slope·p, as a function of q = metric p."""
         rng, from_q = np.random.default_rng(self._seed), pinv(metric)
-        steepest = steepest_gradient((self._gradients - slope) @ from_q, self._std(from_q), self._beta)
+        gradients, std = (self._gradients - slope) @ from_q, self._std(from_q)
+        heading = gradients / np.maximum(np.linalg.norm(gradients, axis=1, keepdims=True), 1e-300)
+        lost = np.vecdot(self._lost @ from_q, heading)
+        restored = gradients + flattening(lost, np.linalg.norm(std * heading, axis=1))[:, None] * heading
+        steepest = steepest_gradient(restored, std, self._beta)
         picked = some_rows(len(self.measured), _SLOPE_ROWS, rng)
         rows = self.domain.rows[picked]
         q, values = rows @ metric.T, self.measured[picked] - rows @ slope

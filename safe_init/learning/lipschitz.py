@@ -7,12 +7,9 @@ from numpy.typing import ArrayLike
 
 from safe_init._arrays import Array, Mask, numbers, share, vector
 from safe_init.errors import BadData
-from safe_init.evidence import SlopeDensity
-from safe_init.learning.lipschitz_bound import LipschitzEstimate, bound_slope, steepest_gradient
+from safe_init.learning.lipschitz_bound import LipschitzEstimate
 from safe_init.learning.lipschitz_default import default_estimate
 from safe_init.learning.paper import BOOTSTRAPS, LEVEL, algorithm_1
-
-__all__ = ["LipschitzEstimate", "SlopeDensity", "bound_slope", "learn_lipschitz", "steepest_gradient"]
 
 MOST_ROWS = 2_000_000
 MOST_COLUMNS = 45

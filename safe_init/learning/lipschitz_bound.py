@@ -19,6 +19,10 @@ _LEVEL = 1e-2
 _BANDWIDTHS = np.geomspace(0.004, 0.02, 4)
 _BOOTSTRAPS = 100
 _PADDING = 1.03
+# Under noise the fit flattens a narrow peak of the gradient by more than its deviation shows. The residual
+# then still holds part of the peak. Both figures were set on steep functions with known constants.
+_LOST_BY_CHANCE = 0.45  # In standard deviations of the gradient.
+_FLATTENING = 8.0  # The whole loss, over the part beyond chance that a second fit finds.
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,11 @@ def gradient_bounds(
         return np.linalg.norm(np.abs(gradient) + deviations * gradient_std, axis=-1)
     across = np.maximum((gradient_std**2).sum(axis=-1) - length_std**2, 0)
     return np.sqrt((np.linalg.norm(gradient, axis=-1) + deviations * length_std) ** 2 + across)
+
+
+def flattening(lost: Array, std: Array) -> Array:
+    """What to add to a gradient's length, given what a second smoothing would take from it."""
+    return _FLATTENING * np.maximum(lost - _LOST_BY_CHANCE * std, 0)
 
 
 def steepest_gradient(gradient: Array, gradient_std: Array, beta: float) -> float:

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from safe_init._arrays import Array
-from safe_init.learning.lipschitz_bound import gradient_bounds
+from safe_init.learning.lipschitz_bound import flattening, gradient_bounds
 from safe_init.learning.surrogate import Surrogate
 from safe_init.learning.surrogate_kernel import Rows, matern
 
@@ -12,10 +12,6 @@ _PROBES = 300
 _SEEN_ROWS = 20_000
 _NEIGHBOURS = 8  # And four more for each direction.
 _LEAST_DOUBT = 0.05
-# Under noise the fit flattens a narrow peak of the gradient by more than its deviation shows. The residual
-# then still holds part of the peak. Both figures were set on steep functions with known constants.
-_LOST_BY_CHANCE = 0.45  # In standard deviations of the gradient.
-_FLATTENING = 8.0  # The whole loss, over the part beyond chance that a second fit finds.
 
 
 def steepest_in_box(
@@ -54,8 +50,7 @@ class _Bounds:
         entry_std = doubt[:, None] * self.surrogate.gradient_std(points) / self.half
         length_std = self.surrogate.slope_std(points, heading / self.half)
         lost = np.vecdot(self.surrogate.lost_gradient(points) / self.half, heading)
-        flattening = _FLATTENING * np.maximum(lost - _LOST_BY_CHANCE * length_std, 0)
-        restored = gradient + (doubt * flattening)[:, None] * heading
+        restored = gradient + (doubt * flattening(lost, length_std))[:, None] * heading
         return gradient_bounds(restored, entry_std, self.beta, doubt * length_std)
 
     def _doubt(self, points: Array) -> Array:

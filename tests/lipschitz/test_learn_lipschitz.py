@@ -4,7 +4,7 @@ import pytest
 from benchmarks.lipschitz_coverage import CASES, NOISE_SHARES, default, ratios, reverse_weibull
 from safe_init import BadData, NotCertifiable, learn_lipschitz
 from safe_init.learning.level_set import largest_slopes
-from safe_init.learning.lipschitz import bound_slope, steepest_gradient
+from safe_init.learning.lipschitz_bound import bound_slope, steepest_gradient
 
 RNG = np.random.default_rng(5)
 Q, NOISE = RNG.uniform(-1, 1, 500), 0.01 * RNG.normal(size=500)
