@@ -48,8 +48,11 @@ class Copies:
         try:
             yield
         except BaseException:
-            self.x = np.empty((self.count, 0))
+            self.forget()
             raise
+
+    def forget(self) -> None:
+        self.x = np.empty((self.count, 0))
 
     def reset_mask(self, options: dict[str, Any] | None) -> Mask:
         """The copies that a reset with these options starts afresh."""
@@ -57,8 +60,13 @@ class Copies:
 
     def start(self, observations: Any, begun: Mask | None = None) -> None:
         """Take note of a reset of some copies, or of all."""
-        self.x = self.reader.batch(observations, self.count)
+        self._read(observations)
         self.live = self.live | (True if begun is None else begun)
+
+    def _read(self, observations: Any) -> Array:
+        self.forget()  # Stays so if `state` raises.
+        self.x = self.reader.batch(observations, self.count)
+        return self.x
 
     def place(self, index: int, observation: Any) -> None:
         """Take note of a reset of one copy, given its observation alone."""
@@ -68,8 +76,13 @@ class Copies:
     def advance(self, observations: Any, ended: Mask, finals: Sequence[Any] | None) -> Move:
         """Take note of a step. `finals` has the last observation of each episode that ended and was reset."""
         x, moved = self.x, self.live
-        self.x = x_next = self.reader.batch(observations, self.count)
+        x_next = self._read(observations)
         if self.mode is AutoresetMode.NEXT_STEP:
+            if finals is not None:
+                raise BadData(
+                    "The environment resets a copy in the step that ends its episode, but does not say so. "
+                    'Set its metadata["autoreset_mode"] to AutoresetMode.SAME_STEP.'
+                )
             self.live = ~ended
         if self.mode is not AutoresetMode.SAME_STEP:
             return Move(x, x_next, moved, seen=moved, begun=~moved)

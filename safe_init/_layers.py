@@ -1,7 +1,9 @@
 """What lies beneath one of our wrappers, in a Gymnasium environment, a vector of them, or SB3's VecEnv."""
 
+import math
 import re
 from collections.abc import Iterator
+from numbers import Real
 from typing import Any
 
 import gymnasium as gym
@@ -10,7 +12,6 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv, VectorWra
 from safe_init.errors import BadData
 
 SHIELDS = {"Shield", "VectorShield", "VecShield"}
-FRAME_SKIPS = {"RepeatAction", "MaxAndSkipObservation"}
 
 _LIBRARIES = ("gymnasium.", "stable_baselines3.", "safe_init.")
 _IN_THE_WAY = {
@@ -18,6 +19,8 @@ _IN_THE_WAY = {
     "VecNormalize": "rescales the state, by statistics that drift",
     "DelayObservation": "shows a state that the plant has already left",
     "StickyAction": "executes other actions than it is given",
+    "RepeatAction": "holds an action for several steps, and hides the states between",
+    "MaxAndSkipObservation": "holds an action for several steps, and hides the states between",
     "DictInfoToList": "changes the form of `info`",
 }
 
@@ -73,6 +76,11 @@ def plant_attribute(env: Any, name: str) -> Any:
     if found and all(found):
         return call_copies(env, "get_wrapper_attr", name)[0]
     return getattr(env.unwrapped, name, None)
+
+
+def time_step(env: Any) -> float | None:
+    dt = plant_attribute(env, "dt")
+    return float(dt) if isinstance(dt, Real) and 0 < float(dt) < math.inf else None
 
 
 def check_layers(env: Any, user: str) -> None:

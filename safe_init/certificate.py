@@ -92,6 +92,11 @@ class Certificate:
         """What is kept for the observed state: the tightened constraints, within the model's region."""
         return self.model.within_region(self.constraints.tightened(self.sensor_error))
 
+    @property
+    def fits_float32(self) -> bool:
+        """Whether float32 resolves the actions finely enough for the filter's promise to survive a cast."""
+        return self._filter.frame.fits_float32
+
     def policy(self, x: ArrayLike) -> Array:
         """u_eq + K (x − x_eq). It is certified by itself only inside the ellipsoid."""
         return self.u_eq + (points("x", x, self.model.n_states) - self.x_eq) @ self.K.T

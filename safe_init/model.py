@@ -70,7 +70,7 @@ class LureModel:
             continuous=bool(continuous),
             x_eq=vector("x_eq", 0.0 if x_eq is None else x_eq, n),
             u_eq=vector("u_eq", 0.0 if u_eq is None else u_eq, m),
-            region=region,
+            region=region if region is not None and len(region.b) else None,
         )
 
     @property

@@ -1,7 +1,6 @@
 """The store behind every form of `RecordArchive`."""
 
 from itertools import takewhile
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -9,13 +8,13 @@ import numpy as np
 from safe_init._arrays import Array
 from safe_init._copies import Move
 from safe_init._layers import (
-    FRAME_SKIPS,
     SHIELDS,
     check_layers,
     is_shielded,
     layer_names,
     plant_attribute,
     stacks,
+    time_step,
 )
 from safe_init._signals import Actuator, StateMap, StateReader, single_space
 from safe_init.data.archive import Archive
@@ -31,7 +30,7 @@ class Tape:
         self.reader = StateReader(state, single_space(env, "observation_space"))
         _check_path_to_shield(env)
         self._shielded = is_shielded(env)
-        self._dt = _time_step(env)
+        self._dt = time_step(env)
         as_observed = state is None and not any("Observation" in name for name in layer_names(env))
         self._state_names = _names(env, "state_names", self.reader.size) if as_observed else None
         self._action_names = _names(env, "action_names", self.actuator.size)
@@ -81,16 +80,10 @@ def _names(env: Any, attribute: str, size: int | None) -> list[str] | None:
     return list(names) if isinstance(names, list | tuple) and len(names) == size else None
 
 
-def _time_step(env: Any) -> float | None:
-    dt = plant_attribute(env, "dt")
-    is_known = isinstance(dt, Real) and 0 < float(dt) < np.inf and not layer_names(env) & FRAME_SKIPS
-    return float(dt) if is_known else None
-
-
 def _check_path_to_shield(env: Any) -> None:
     for stack in filter(SHIELDS.intersection, stacks(env)):
         for name in takewhile(lambda name: name not in SHIELDS, stack):
-            if ("Action" in name and name != "ClipAction") or name in FRAME_SKIPS:
+            if "Action" in name and name != "ClipAction":
                 raise BadData(
                     f"{name} lies between RecordArchive and the Shield, so what the shield executes is not "
                     f"an action of the recorded layer. Apply RecordArchive to the environment beneath {name}."

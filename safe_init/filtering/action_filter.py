@@ -23,6 +23,7 @@ from safe_init.filtering.safe_steps import (
     after_casts,
     into_ellipsoid,
     into_polytope,
+    state_limits,
     with_limits,
 )
 
@@ -41,9 +42,10 @@ class Piece:
     def __init__(self, certificate: Certificate, frame: Frame, successor: Rows) -> None:
         self.successor, self.frame = successor, frame
         self.rows = with_limits(successor, action_limits(certificate.limits, frame))
+        admissible = with_limits(self.rows, state_limits(certificate.limits, frame))
         one_input = Newton if successor.stacked[:, -1].any() else Interval
         method = one_input if certificate.model.n_inputs == 1 else Projection
-        self.solver = method(after_casts(self.rows, frame), frame)
+        self.solver = method(after_casts(admissible, frame), frame)
 
     def safest(self, x: Array, known: Array) -> Array:
         """A safe action that float32 holds, if there is one to be found; otherwise `known`, which is safe."""

@@ -19,6 +19,8 @@ _NO_LIMIT = 1e3
 # Coarser than these shares of its range, a value cannot be meant for float32.
 _COARSEST_STATE = 1e-3
 _COARSEST_ACTION = 1 / 8
+# Coarser than this, a cast can outrun the margin that the design leaves around u = Kx.
+_COARSEST_PROMISED = 1e-3
 
 
 class Frame:
@@ -49,7 +51,7 @@ class Frame:
         u_low = np.where(model.u_eq - low[n:] < _NO_LIMIT * ample, low[n:], model.u_eq - ample)
         u_high = np.where(high[n:] - model.u_eq < _NO_LIMIT * ample, high[n:], model.u_eq + ample)
         self.u_unit = (u_high - u_low) / 2
-        self.u_low, self.u_high, self.grid = _float32_box(u_low, u_high)
+        self.u_low, self.u_high, self.grid, self.fits_float32 = _float32_box(u_low, u_high)
 
         x_error = np.minimum(_FLOAT32_ERROR * (np.abs(model.x_eq) + self.x_reach), _COARSEST_STATE * extent)
         # Twice one rounding, since a plant that computes in float32 rounds more than once.
@@ -92,7 +94,7 @@ def _ample_action(certificate: Certificate, x_reach: Array) -> Array:
     return np.where(ample > 0, ample, np.maximum(np.abs(model.u_eq), 1e30))
 
 
-def _float32_box(low: Array, high: Array) -> tuple[Array, Array, Array]:
+def _float32_box(low: Array, high: Array) -> tuple[Array, Array, Array, bool]:
     """The box with its ends rounded inwards, and float32's spacing in it; float64's where that is no use."""
     size = np.maximum(np.abs(low), np.abs(high))
     with np.errstate(over="ignore", invalid="ignore"):
@@ -105,4 +107,5 @@ def _float32_box(low: Array, high: Array) -> tuple[Array, Array, Array]:
         np.where(fits, low32, low),
         np.where(fits, high32, high),
         np.where(fits, spacing, 4 * np.spacing(size)),
+        bool((spacing <= _COARSEST_PROMISED * (high - low)).all()),
     )

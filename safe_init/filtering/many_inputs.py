@@ -18,7 +18,6 @@ class Projection:
         self.rows, self.frame = rows, frame
         self.programs = Programs(rows.tightened(rows.change(frame.u_error) + 2 * TOLERANCE), frame)
         self.box = list(zip(frame.u_low.tolist(), frame.u_high.tolist(), strict=True))
-        self.far = frame.u_low - _FURTHEST * frame.u_unit, frame.u_high + _FURTHEST * frame.u_unit
 
     def nearest_one(self, x: list[float], u: list[float]) -> Array | None:
         clipped = [
@@ -37,9 +36,12 @@ class Projection:
         return result
 
     def _corrected(self, x: list[float], u: Array, *, within_box: bool) -> Array | None:
-        action = self.programs.nearest(
-            x, u if within_box else np.minimum(np.maximum(u, self.far[0]), self.far[1])
-        )
+        if not within_box:
+            middle = (self.frame.u_low + self.frame.u_high) / 2
+            u = middle + (u - middle) / max(
+                np.abs(u - middle).max() / (_FURTHEST * self.frame.u_unit.max()), 1
+            )
+        action = self.programs.nearest(x, u)
         if action is None:
             return None
         action = self.frame.snapped(action)

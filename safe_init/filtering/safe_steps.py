@@ -50,6 +50,13 @@ def action_limits(limits: Constraints, frame: Frame) -> Rows:
     return Rows(F, np.empty((len(F), 0)), 1 - np.abs(F) @ frame.x_error, [], frame.origin)
 
 
+def state_limits(limits: Constraints, frame: Frame) -> Rows:
+    """The limits on the state alone. Beyond them, no action is known to be safe."""
+    kept = ~limits.D.any(axis=1)
+    F = limits.normals[kept] / (limits.b - limits.normals @ frame.origin)[kept, None]
+    return Rows(F, np.empty((len(F), 0)), np.ones(len(F)), [], frame.origin)
+
+
 def with_limits(rows: Rows, limits: Rows) -> Rows:
     """`rows`, then the linear `limits`."""
     W = np.vstack([rows.W, np.zeros((len(limits), len(rows.gains)))])

@@ -17,7 +17,7 @@ from safe_init.learning.probes import corners, directions_in, spread_evenly, wit
 
 _PROBES = 8000
 _ROWS = 20_000
-_ROUNDS = 25
+_ROUNDS = 40
 _FACES_PER_COLUMN = 16
 # Empty corners, as shares of the volume. Small ones are cut while half the faces are free, and large ones
 # while any are. Past that, a blob has too many corners to cut, and only a glaring one shrinks the region.

@@ -56,6 +56,11 @@ class VecShield(VecEnvWrapper):
         self._start_safely(np.ones(self.num_envs, dtype=bool), observations, options)
         return observations
 
+    def env_method(self, method_name: str, *args: Any, indices: Any = None, **kwargs: Any) -> list[Any]:
+        if method_name in ("reset", "step"):
+            self._batch.copies.forget()
+        return self.venv.env_method(method_name, *args, indices=indices, **kwargs)
+
     def step_async(self, actions: np.ndarray) -> None:
         self._choice = self._batch.choose(actions)
         self.venv.step_async(self._batch.guard.actuator.write(self._choice.safe))

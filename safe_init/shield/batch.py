@@ -34,14 +34,11 @@ class Batch:
     def choose(self, actions: Any) -> Choice:
         if not self.copies.are_known:
             raise ResetNeeded("The shield does not know the states: call reset before step.")
-        x, live, certificate = self.copies.x, self.copies.live, self.guard.certificate
-        if restarting := not all(live.tolist()):
-            # A copy that is about to be reset ignores its action, and its last state may be anywhere.
-            x = np.where(live[:, None], x, certificate.x_eq)
+        x, live = self.copies.x, self.copies.live
         proposed = self.guard.actuator.read(actions, len(x))
-        safe = certificate.filter(x, proposed)
+        safe = self.guard.certificate.filter(x, proposed)
         changed = np.logical_or.reduce(safe != proposed, axis=1)
-        return Choice(proposed, safe, (changed & live if restarting else changed).tolist())
+        return Choice(proposed, safe, (changed & live).tolist())
 
     def penalised(self, rewards: np.ndarray, choice: Choice) -> np.ndarray:
         if not (self.guard.penalty and any(choice.intervened)):

@@ -5,13 +5,14 @@ from typing import Any
 import numpy as np
 
 from safe_init._arrays import Array, show
-from safe_init._layers import FRAME_SKIPS, SHIELDS, layer_names
+from safe_init._layers import SHIELDS, layer_names, time_step
 from safe_init._signals import Actuator
 from safe_init.certificate import Certificate
 from safe_init.errors import BadData
 
 # Bounds are compared to the precision of a float32 action space.
 _ROUNDING = 2e-7
+_SAME_STEP = 0.02
 
 
 def check_filter(certificate: Certificate) -> None:
@@ -24,6 +25,15 @@ def check_filter(certificate: Certificate) -> None:
             "A continuous-time certificate has no filter, since it says nothing of an action held for a "
             "whole step. Design from a discrete-time model."
         )
+    certificate.verify()
+
+
+def check_float32(certificate: Certificate) -> None:
+    if not certificate.fits_float32:
+        raise BadData(
+            "float32 is too coarse for the certified actions, whose range is tiny beside their size. "
+            "Use float64 actions, or measure them from the operating point."
+        )
 
 
 def check_actions(env: Any, actuator: Actuator, certificate: Certificate) -> None:
@@ -35,13 +45,12 @@ def check_actions(env: Any, actuator: Actuator, certificate: Certificate) -> Non
         raise BadData(
             "ResidualAction would add to what the shield lets through. Apply it outside the Shield."
         )
-    for name in sorted(layers & FRAME_SKIPS):
-        # A recording made above such a wrapper has no time step.
-        if certificate.action_bounds is None or certificate.dt is not None:
-            raise BadData(
-                f"{name} holds an action for several steps, but the certificate was not recorded so. "
-                f"Apply Shield to the environment beneath {name}."
-            )
+    dt = time_step(env)
+    if dt and certificate.dt and not np.isclose(dt, certificate.dt, rtol=_SAME_STEP, atol=0):
+        raise BadData(
+            f"The environment's time step is {dt:g}, but the certificate was learned at {certificate.dt:g}. "
+            "If only their units differ, pass dataclasses.replace(certificate, dt=None)."
+        )
     if actuator.size != certificate.model.n_inputs:
         raise BadData(
             f"The environment's actions have {actuator.size} entries, "
@@ -61,6 +70,8 @@ def check_actions(env: Any, actuator: Actuator, certificate: Certificate) -> Non
             "RescaleAction outside it."
         )
     check_range(certificate, *bounds)
+    if actuator.dtype == np.float32:
+        check_float32(certificate)
 
 
 def check_range(certificate: Certificate, low: Array, high: Array) -> None:

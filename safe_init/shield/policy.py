@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from safe_init._arrays import show
 from safe_init._signals import StateMap, StateReader, action_of
 from safe_init.certificate import Certificate
 from safe_init.errors import BadData
-from safe_init.shield.fit import check_filter, check_range
+from safe_init.shield.fit import check_filter, check_float32, check_range
 from safe_init.shield.guard import BreachWarning
 
 
@@ -38,10 +39,12 @@ class SafePolicy:
 
     def __call__(self, observation: Any, **kwargs: Any) -> np.ndarray:
         """The safe action, shaped as `predict` gave it; `kwargs` go to `predict`."""
-        action = np.asarray(action_of(self._predict(observation, **kwargs)))
+        # A policy may normalise its argument in place, and the filter must see the plant's own state.
+        action = np.asarray(action_of(self._predict(deepcopy(observation), **kwargs)))
         m = self.certificate.model.n_inputs
         u: np.ndarray
-        if action.ndim > 1 and action.size == len(action) * m:
+        is_single = action.size == m and isinstance(observation, np.ndarray) and observation.ndim == 1
+        if action.ndim > 1 and action.size == len(action) * m and not is_single:
             x, u = self._reader.batch(observation, len(action)), action.reshape(-1, m)
         elif action.size == m:
             x, u = self._reader.one(observation), action.reshape(m)
@@ -49,6 +52,8 @@ class SafePolicy:
             raise BadData(
                 f"predict must return {m} numbers for an observation, but gave shape {action.shape}."
             )
+        if action.dtype == np.float32:
+            check_float32(self.certificate)
         if not self._warned:
             self._warn_if_outside(np.atleast_2d(x))
         safe = self.certificate.filter(x, u).reshape(action.shape or (1,))

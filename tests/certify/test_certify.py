@@ -248,6 +248,6 @@ def test_the_reported_constant_covers_a_narrow_peak_under_noise():
     rng = np.random.default_rng(0)
     for _ in range(4):
         x, u = rng.uniform(-1, 1, (2, 500))
-        x_next = 0.8 * x + 0.3 * u + 0.01 * np.tanh(30 * x) + rng.normal(0, 0.001, 500)
+        x_next = 0.8 * x + 0.3 * u + 0.01 * np.tanh(30 * (x - 0.6)) + rng.normal(0, 0.001, 500)
         certificate = si.certify(si.Archive(x, u, x_next), si.Constraints.box(-1, 1, -1, 1))
         assert certificate.evidence.channels[0].lipschitz >= 0.8 + 0.3 - certificate.model.A[0, 0]
