@@ -37,7 +37,8 @@ class Evaluation:
         total = 0.0
         while running:
             x = np.array([env.x for env in running])
-            batch = concatenate(space, list(running.values()), create_empty_array(space, len(x), np.empty))
+            empty: Any = create_empty_array(space, len(x), np.empty)
+            batch = concatenate(space, list(running.values()), empty)
             u = self.actuator.clip(self.actuator.read(controller(batch, x), len(x)))
             actions = self.actuator.write(self.certificate.filter(x, u) if shield else u)
             for env, action in zip(list(running), actions, strict=True):

@@ -61,7 +61,8 @@ def check_hyperparameters(settings: Settings) -> None:
 def _agent(
     run: Run, env: Any, problem: Problem, certificate: Certificate, hyperparameters: dict[str, Any]
 ) -> BaseAlgorithm:
-    algorithm, kwargs = getattr(stable_baselines3, run.algorithm), {"device": "cpu"} | hyperparameters
+    algorithm = getattr(stable_baselines3, run.algorithm)
+    kwargs: dict[str, Any] = {"device": "cpu"} | hyperparameters
     if run.seeded:
         return seed_agent(algorithm, env, certificate, state=problem.state, shield=False, **kwargs)
     if issubclass(algorithm, stable_baselines3.TD3):

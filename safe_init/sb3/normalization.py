@@ -43,7 +43,7 @@ class Normalization(nn.Module):
         self.follow()
 
     def follow(self) -> None:
-        normalizer = self.owner.model and self.owner.model.get_vec_normalize_env()
+        normalizer = None if self.owner.model is None else self.owner.model.get_vec_normalize_env()
         if normalizer is None or not normalizer.norm_obs:
             return
         if np.isfinite(normalizer.clip_obs):

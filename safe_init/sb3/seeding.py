@@ -1,6 +1,7 @@
 """One call that starts an SB3 agent at the certified policy."""
 
 import copy
+import inspect
 import math
 from typing import Any, TypeVar
 
@@ -34,8 +35,9 @@ _SEEDED: dict[type[BasePolicy], type[BasePolicy]] = {
     SACPolicy: SeededSACPolicy,
     TD3Policy: SeededTD3Policy,
 }
-# Rounds of the critic's training: rollouts for PPO and A2C, gradient steps for the others.
-_CRITIC_WARMUP: dict[type[BaseAlgorithm], int] = {PPO: 1, A2C: 200, SAC: 500, TD3: 500}
+# How long only the critic learns.
+ON_POLICY_WARMUP_STEPS = 1000
+OFF_POLICY_WARMUP_UPDATES = 500
 
 
 def seed_agent(
@@ -96,12 +98,14 @@ def seed_agent(
         raw_space=raw_space,
         state=state,
         normalized=normalizer is not None,
-        normalized_keys=normalizer and normalizer.norm_obs_keys,
+        normalized_keys=None if normalizer is None else normalizer.norm_obs_keys,
         clip=math.inf if normalizer is None else clip_of(normalizer),
-        critic_warmup=_CRITIC_WARMUP[family] if critic_warmup is None else int(critic_warmup),
+        critic_warmup=_warmup(family, env, kwargs) if critic_warmup is None else int(critic_warmup),
         scale_entropy=family is SAC and "ent_coef" not in kwargs,
         shielded=shield or is_shielded(env),
     )
+    if family is SAC:  # Until the rewards show their spread.
+        kwargs.setdefault("ent_coef", "auto_0.01")
     if family is TD3:
         shape = actuator.shape
         kwargs.setdefault("action_noise", NormalActionNoise(np.zeros(shape), std.reshape(shape)))
@@ -111,10 +115,17 @@ def seed_agent(
 
 
 def _family(algorithm: object) -> type[BaseAlgorithm]:
-    for family in _CRITIC_WARMUP:
+    for family in (PPO, A2C, SAC, TD3):
         if isinstance(algorithm, type) and issubclass(algorithm, family):
             return family
     raise BadData(f"algorithm must be one of the classes PPO, A2C, SAC, TD3 and DDPG, but is {algorithm!r}.")
+
+
+def _warmup(family: type[BaseAlgorithm], env: Any, kwargs: dict[str, Any]) -> int:
+    if family in (SAC, TD3):
+        return OFF_POLICY_WARMUP_UPDATES
+    n_steps = kwargs.get("n_steps", inspect.signature(family).parameters["n_steps"].default)
+    return math.ceil(ON_POLICY_WARMUP_STEPS / (n_steps * (env.num_envs if isinstance(env, VecEnv) else 1)))
 
 
 def _seeded_class(algorithm: type[BaseAlgorithm], policy: Any, space: spaces.Space) -> type[BasePolicy]:

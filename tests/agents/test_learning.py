@@ -37,6 +37,14 @@ def test_the_critic_is_fitted_before_the_actor_moves(algorithm, rounds, steps):
     assert not np.array_equal(act(model.learn(16, reset_num_timesteps=False), x), before)
 
 
+@pytest.mark.parametrize(
+    ("algorithm", "kwargs", "rollouts"), [(PPO, {}, 1), (A2C, {}, 100), (A2C, {"n_steps": 250}, 2)]
+)
+def test_the_default_warm_up_is_a_thousand_steps_whatever_the_rollout(algorithm, kwargs, rollouts):
+    model = seed_agent(algorithm, DummyVecEnv([Plant] * 2), certificate(), **kwargs)
+    assert model.policy.warm_up.length == rollouts
+
+
 def test_sacs_entropy_bonus_is_in_the_rewards_units():
     first, second = (
         small(SAC, Plant(scale=scale)).learn(15).log_ent_coef.exp().item() for scale in (1, 1000)
