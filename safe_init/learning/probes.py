@@ -14,7 +14,7 @@ def spread_evenly(H: Array, h: Array, starts: Array, count: int, rng: np.random.
     Sweeps along the axes fill a box in one pass; those along the cloud's own axes fill a slanted band.
     """
     points = starts[rng.integers(len(starts), size=count)]
-    slack = np.maximum(h[:, None] - H @ points.T, 0).astype(np.float32)
+    slack = np.clip(h[:, None] - H @ points.T, 0, _FAR**2).astype(np.float32)
     axes = np.eye(H.shape[1])
     for sweep in range(5):
         for direction in np.linalg.cholesky(np.cov(points.T) + 1e-12 * axes).T if sweep % 2 else axes:
