@@ -1,7 +1,6 @@
 """What `certify` learns, where it stops, and what it says when it refuses. The plant is a known pendulum."""
 
 import re
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,7 +11,6 @@ from examples import unbalanced_disc
 
 A, B, G = [[1, 0.1], [0, 1]], [0, 0.1], [0, 0.1]
 DECLARED = si.Prior(A, B, G, Cq=[1, 0])
-DISC = Path(__file__).parents[3] / "shared/data/unbalanced_disc/log.csv"
 
 
 def sample(rows=1500, reach=(1, 1, 2)):
@@ -234,9 +232,8 @@ def test_an_archive_past_the_size_limit_is_refused():
         si.certify(si.Archive(column, column, column), si.Constraints.box(-1, 1, -1, 1))
 
 
-@pytest.mark.skipif(not DISC.exists(), reason="the unbalanced-disc log is not here")
-def test_the_real_disc_log_is_certified_and_holds_on_its_second_half():
-    first, second = unbalanced_disc.halves(DISC)
+def test_the_real_disc_log_is_certified_and_holds_on_its_second_half(disc_log):
+    first, second = unbalanced_disc.halves(disc_log)
     certificate = si.certify(first, unbalanced_disc.LIMITS, risk=0.01)
     outside, passed = unbalanced_disc.misfits(certificate, second)
     assert unbalanced_disc.reach(certificate) >= 0.3

@@ -5,14 +5,12 @@ import shlex
 from pathlib import Path
 
 import numpy as np
-import pytest
 from matplotlib.image import imread
 
 from safe_init import Certificate
 from safe_init.cli import main
 
 ROOT = Path(__file__).parents[2]
-DISC = ROOT.parent / "shared/data/unbalanced_disc/log.csv"
 
 
 def blocks(page, language):
@@ -49,12 +47,11 @@ def test_the_reference_config_is_valid(tmp_path, capsys):
     assert "+1 angle +0.1 speed <= 0.6" in capsys.readouterr().out
 
 
-@pytest.mark.skipif(not DISC.exists(), reason="The unbalanced-disc log is not here.")
-def test_the_unbalanced_disc_from_file_to_picture(tmp_path, monkeypatch):
+def test_the_unbalanced_disc_from_file_to_picture(disc_log, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     config = str(ROOT / "examples/unbalanced_disc.toml")
-    assert main(["certify", str(DISC), "--config", config, "-o", "disc.json"]) == 0
-    assert main(["show", "disc.json", str(DISC), "-o", "disc.png"]) == 0
+    assert main(["certify", str(disc_log), "--config", config, "-o", "disc.json"]) == 0
+    assert main(["show", "disc.json", str(disc_log), "-o", "disc.png"]) == 0
     certificate = Certificate.load("disc.json")
     assert np.sqrt(np.linalg.inv(certificate.P)[0, 0]) >= 0.3
     assert certificate.risk <= 0.01

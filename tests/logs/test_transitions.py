@@ -1,14 +1,10 @@
 """Which rows become transitions."""
 
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import pytest
 
 from safe_init import BadData, read_log
-
-DISC = Path(__file__).parents[3] / "shared/data/unbalanced_disc/log.csv"
 
 
 def counting(rows=None, **columns):
@@ -217,9 +213,8 @@ def test_bad_arguments(options, cause):
         read_log(counting(4), **{"state": "x", "action": "u"} | options)
 
 
-@pytest.mark.skipif(not DISC.exists(), reason="The unbalanced-disc log is not here.")
-def test_the_unbalanced_disc():
-    u, th = np.loadtxt(DISC, delimiter=",").T
-    archive = read_log(DISC, state=["th", "th[-1]", "u[-1]"], action=["u"])
+def test_the_unbalanced_disc(disc_log):
+    u, th = np.loadtxt(disc_log, delimiter=",").T
+    archive = read_log(disc_log, state=["th", "th[-1]", "u[-1]"], action=["u"])
     np.testing.assert_array_equal(archive.x, np.c_[th[1:-1], th[:-2], u[:-2]])
     np.testing.assert_array_equal(archive.x_next, np.c_[th[2:], th[1:-1], u[1:-1]])
