@@ -7,8 +7,12 @@ from itertools import combinations
 
 import numpy as np
 from scipy.optimize import linprog, nnls
+from scipy.spatial import KDTree
 
 from safe_init._arrays import Array
+
+# A gap may taper on unseen, as far as this many rows reach; but not by more than this share of its distance.
+_RIM_ROWS, _WIDEST_RIM = 14, 0.25
 
 
 def whitening(points: Array) -> Array:
@@ -43,31 +47,46 @@ def thin_directions(rows: Array, n_states: int) -> Array:
     return np.reshape(directions, (-1, rows.shape[1]))
 
 
-def separating_faces(hole: Array, view: Array, probes: Array, rows: Array) -> Iterator[tuple[Array, float]]:
+def separating_faces(
+    hole: Array, view: Array, probes: Array, rows: Array, *, tapers: bool
+) -> Iterator[tuple[Array, float]]:
     """(normal, offset) of faces that together cut off all of `hole`, which was found in `view`.
 
     One face does where it can, chosen to lose the least volume and rows. A hole that bends around the origin
-    is cut at its nearest point, again and again.
+    is cut at its nearest point, again and again. If it `tapers`, its tip is too narrow to have been found, so
+    a rim goes with it.
     """
     view = whitening(rows @ view.T) @ view
     seen, plain = hole @ view.T, plain_directions(probes)
+    rim = _spacing(rows @ view.T) if tapers else 0.0
+
+    def before_rim(offset: float, pace: float) -> float:
+        """`pace` is how fast the offset changes with distance in the view."""
+        return offset - min(rim * pace, _WIDEST_RIM * offset)
+
     normals = np.vstack([plain, -plain, seen.mean(axis=0) @ view, _nearest_in_hull(seen) @ view])
-    offsets = (hole @ normals.T).min(axis=0)
-    nearest = np.linalg.norm(seen, axis=1).min()
+    offsets, paces = (hole @ normals.T).min(axis=0), np.linalg.norm(normals @ np.linalg.pinv(view), axis=1)
     # A face that grazes the operating point would leave no ellipsoid.
-    clear = offsets > 0.3 * nearest * np.linalg.norm(normals @ np.linalg.pinv(view), axis=1) + 1e-12
+    clear = offsets > 0.3 * np.linalg.norm(seen, axis=1).min() * paces + 1e-12
     if clear.any():
-        normals, offsets = normals[clear], offsets[clear]
-        cheapest = np.argmin(sum((points @ normals.T >= offsets).mean(axis=0) for points in (probes, rows)))
+        losses = sum((points @ normals[clear].T >= offsets[clear]).mean(axis=0) for points in (probes, rows))
+        cheapest = np.flatnonzero(clear)[np.argmin(losses)]
+        normal, heights = normals[cheapest], rows @ normals[cheapest]
+        offset = before_rim(offsets[cheapest], paces[cheapest])
         # The hole begins at the last row before it, not at its first probe.
-        heights = rows @ normals[cheapest]
-        yield normals[cheapest], float(heights[heights < offsets[cheapest]].max(initial=0.0))
+        yield normal, float(heights[heights < offset].max(initial=0.0))
         return
     while len(seen):
         point = seen[np.linalg.norm(seen, axis=1).argmin()]
-        offset = 0.97 * float(point @ point)
+        offset = before_rim(0.97 * float(point @ point), float(np.linalg.norm(point)))
         yield point @ view, offset
         seen = seen[seen @ point < offset]
+
+
+def _spacing(points: Array) -> float:
+    """How far a typical point is from its `_RIM_ROWS` nearest."""
+    some = points[:: len(points) // 200 + 1]
+    return float(np.median(KDTree(points, balanced_tree=False).query(some, k=[_RIM_ROWS + 1])[0]))
 
 
 def _nearest_in_hull(points: Array) -> Array:

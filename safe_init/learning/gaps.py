@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from itertools import combinations
+from itertools import combinations, product
 from typing import NamedTuple
 
 import numpy as np
@@ -13,11 +13,15 @@ from safe_init._arrays import Array, Mask
 
 # Evenly spread rows leave no hole that should have held this many, in any of the views below.
 _MISSING_ROWS = 22
+# There are far fewer orthants to choose from than balls, so a smaller one is telling.
+_MISSING_FROM_ORTHANT = 15
 _SMALLEST_SHARE, _LARGEST_SHARE = 0.005, 0.1
 # The rows of a trajectory come in strings, and so leave wider holes everywhere.
 _PATCHIEST = 3
 _CENTRES = 1500
 _TRIPLES_UP_TO = 6
+_THINNEST = 0.1
+_CELLS = {2: 128, 3: 32}  # Along each axis of the grid on which orthants are sought.
 
 
 class Gap(NamedTuple):
@@ -30,7 +34,7 @@ class Gap(NamedTuple):
 def find_gaps(
     rows: Array, probes: Array, directions: Array, n_inputs: int, rng: np.random.Generator
 ) -> Iterator[Gap]:
-    """Large empty slabs along `directions`, and large empty balls in low-dimensional views.
+    """Large empty slabs along `directions`, and large empty balls and orthants in low-dimensional views.
 
     The last `n_inputs` columns are actions. Probe 0 is the operating point.
     """
@@ -38,14 +42,21 @@ def find_gaps(
     for direction in directions:
         for inside in _empty_intervals(rows @ direction, probes @ direction):
             yield Gap(inside, direction[None])
-    for view in _views(rows, probes, n_inputs):
-        if (ball := _empty_ball(rows @ view.T, probes @ view.T)) is not None:
-            yield Gap(ball, view)
+    for view in _views(rows, n_inputs):
+        # A ball should be round against the region's own shape.
+        white = np.linalg.solve(np.linalg.cholesky(np.cov(view @ probes.T)), view)
+        ball, patchiness = _empty_ball(rows @ white.T, probes @ white.T)
+        if ball is not None:
+            yield Gap(ball, white)
+        elif len(view) in _CELLS:
+            orthant = _empty_orthant(rows @ view.T, probes @ view.T)
+            if orthant.sum() > _many(len(rows), len(probes), patchiness, _MISSING_FROM_ORTHANT):
+                yield Gap(orthant, white)
 
 
-def _many(rows: int, probes: int, patchiness: float = 1.0) -> float:
+def _many(rows: int, probes: int, patchiness: float, missing: int = _MISSING_ROWS) -> float:
     """The most probes that a hole may hold. Patchiness is the size of a typical hole, against even rows'."""
-    share = _MISSING_ROWS / rows * np.clip(patchiness, 1, _PATCHIEST)
+    share = missing / rows * np.clip(patchiness, 1, _PATCHIEST)
     return float(probes * np.clip(share, _SMALLEST_SHARE, _LARGEST_SHARE))
 
 
@@ -66,7 +77,7 @@ def _empty_intervals(logged: Array, probed: Array) -> list[Mask]:
     return [(probed > edges[i]) & (probed < edges[i + 1]) for i in np.flatnonzero(counts > many)]
 
 
-def _views(rows: Array, probes: Array, n_inputs: int) -> Iterator[Array]:
+def _views(rows: Array, n_inputs: int) -> list[Array]:
     """Pairs and triples of axes, the states, each action beside its feedback law, and the whole space."""
     d = rows.shape[1]
     n, axes = d - n_inputs, np.eye(d)
@@ -74,15 +85,32 @@ def _views(rows: Array, probes: Array, n_inputs: int) -> Iterator[Array]:
     views = [axes[list(group)] for group in dict.fromkeys([*groups, tuple(range(n)), tuple(range(d))])]
     laws = np.linalg.lstsq(rows[:, :n] - rows[:, :n].mean(axis=0), rows[:, n:])[0].T
     views += [np.vstack([law @ axes[:n], axes[n + j]]) for j, law in enumerate(laws) if n > 1 and law.any()]
-    covariance = np.atleast_2d(np.cov(probes.T))
-    for view in views:
-        if len(view) > 1:
-            # A ball should be round against the region's own shape.
-            yield np.linalg.solve(np.linalg.cholesky(view @ covariance @ view.T), view)
+    return [view for view in views if len(view) > 1]
 
 
-def _empty_ball(logged: Array, probed: Array) -> Mask | None:
-    """The probes in the fullest ball that holds no row, and in the empty balls that overlap it."""
+def _empty_orthant(logged: Array, probed: Array) -> Mask:
+    """The probes in the fullest orthant that holds no row, such as "fast, and far to the right"."""
+    size = probed.shape[1]
+    shape, low, span = (_CELLS[size],) * size, probed.min(axis=0), np.ptp(probed, axis=0)
+    cells = [((points - low) / span * shape).astype(int).clip(0, shape[0] - 1) for points in (logged, probed)]
+    grids = np.array([np.bincount(np.ravel_multi_index(c.T, shape), minlength=np.prod(shape)) for c in cells])
+    is_thick = np.indices(shape).min(axis=0) >= _THINNEST * shape[0]
+    fullest = np.zeros(len(probed), dtype=bool)
+    for signs in product((1, -1), repeat=size):
+        below = grids.reshape(2, *shape)[:, *(slice(None, None, sign) for sign in signs)]
+        for axis in range(size):
+            below = below.cumsum(axis=1 + axis)
+        # A thin one is nearly a half-space, which is cut as a corner.
+        counts = np.where((below[0] == 0) & is_thick, below[1], 0)
+        if counts.max() > fullest.sum():
+            tip = np.unravel_index(counts.argmax(), shape)
+            fullest = (np.where(np.array(signs) > 0, cells[1], shape[0] - 1 - cells[1]) <= tip).all(axis=1)
+    return fullest
+
+
+def _empty_ball(logged: Array, probed: Array) -> tuple[Mask | None, float]:
+    """The probes in the fullest ball that holds no row, and in the empty balls that overlap it, if it is
+    large; and the rows' patchiness."""
     rows, probes = KDTree(logged, balanced_tree=False), KDTree(probed, balanced_tree=False)
     radii = rows.query(probed[:_CENTRES])[0]
     widest = np.argsort(-radii)[: _CENTRES // 8]
@@ -91,7 +119,7 @@ def _empty_ball(logged: Array, probed: Array) -> Mask | None:
     wider = np.quantile(radii, 0.85) / np.quantile(between_probes, 0.85)
     patchiness = wider ** logged.shape[1] * len(logged) / len(probed)
     if counts.max() <= _many(len(logged), len(probed), patchiness):
-        return None
+        return None, patchiness
     best = widest[counts.argmax()]
     # A hole is seldom round, and its corners must go too.
     members = np.array(probes.query_ball_point(probed[best], radii[best]))[:400]
@@ -100,4 +128,4 @@ def _empty_ball(logged: Array, probed: Array) -> Mask | None:
     inside = np.zeros(len(probed), dtype=bool)
     for neighbours in probes.query_ball_point(probed[members[wide]], reach[wide]):
         inside[neighbours] = True
-    return inside
+    return inside, patchiness

@@ -3,33 +3,60 @@
 from __future__ import annotations
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from safe_init._arrays import Array, Mask
 from safe_init.learning.frame import some_rows
-from safe_init.learning.surrogate import fit_surrogate
+from safe_init.learning.surrogate import Surrogate, fit_surrogate
 
 _ROWS = 4000
+# The dither's outermost share may be the fit's worst errors. It counts only where it is beyond all doubt.
+_FRINGE, _DOUBT = 0.01, 4.0
+# This many neighbours would not all miss this share of the dither by chance.
+_NEIGHBOURS, _MISSED = 100, 0.25
 # Past this share of an action's spread, the dither is so wide that the law hides nothing.
 _WIDE_DITHER = 0.85
 
 
 class Habit:
-    """Each action as a function of the state, and how far the rows z = (x, u) ever stray from it."""
+    """Each action as a function of the state, and how far the rows z = (x, u) stray from it."""
 
     def __init__(self, z: Array, n_states: int, rng: np.random.Generator) -> None:
         self._n_states = n_states
         z = z[some_rows(len(z), _ROWS, rng)]
-        x, self._laws = z[:, :n_states], []
+        x, self._laws = z[:, :n_states], {}
         for column in range(n_states, z.shape[1]):
-            law = fit_surrogate(x, z[:, column], rng=rng)
-            dither = law.errors(x, z[:, column])
-            if len(law.directions) and dither.std() < _WIDE_DITHER * z[:, column].std():
-                self._laws.append((column, law, dither.min(), dither.max()))
+            mean = fit_surrogate(x, z[:, column], rng=rng)
+            dither = mean.errors(x, z[:, column])
+            if len(mean.directions) and dither.std() < _WIDE_DITHER * z[:, column].std():
+                self._laws[column] = _DitheredLaw(mean, x, dither)
 
     def untried(self, z: Array) -> Mask:
-        """Whether each point's action is farther from the law than any that was logged."""
+        """Whether each point's action is farther from the law than any that was logged near its state."""
         beyond = np.zeros(len(z), dtype=bool)
-        for column, law, low, high in self._laws:
-            departure = z[:, column] - law.predict(z[:, : self._n_states])
-            beyond |= (departure < low) | (departure > high)
+        for column, law in self._laws.items():
+            beyond |= law.untried(z[:, : self._n_states], z[:, column])
         return beyond
+
+
+class _DitheredLaw:
+    """One action's mean, and the range of the dither around each row.
+
+    That is the whole log's range, except where the dither is plainly narrower, as where an action saturates.
+    """
+
+    def __init__(self, mean: Surrogate, x: Array, dither: Array) -> None:
+        self._mean, self._rows = mean, KDTree(x)
+        nearby = self._rows.query(x, k=min(_NEIGHBOURS, len(x)))[1]
+        # The second pass carries a narrow range out to the edge of the place where it was seen.
+        least = dither[nearby].min(axis=1)[nearby].max(axis=1)
+        most = dither[nearby].max(axis=1)[nearby].min(axis=1)
+        low, narrow_low, narrow_high, high = np.quantile(dither, [_FRINGE, _MISSED, 1 - _MISSED, 1 - _FRINGE])
+        doubt = _DOUBT * mean.std(x) + dither.std()
+        low, high = min(low, (dither + doubt).min()), max(high, (dither - doubt).max())
+        self._low = np.where(least > narrow_low, least, low)
+        self._high = np.where(most < narrow_high, most, high)
+
+    def untried(self, x: Array, u: Array) -> Mask:
+        departure, doubt, nearest = u - self._mean.predict(x), self._mean.std(x), self._rows.query(x)[1]
+        return np.logical_or(departure - doubt < self._low[nearest], departure + doubt > self._high[nearest])

@@ -147,7 +147,7 @@ class Coverage:
             # What an earlier cut has mostly removed is judged afresh in the next round.
             if (gap.probes & kept).sum() >= 0.7 * gap.probes.sum():
                 where = self._axes.around(probes[gap.probes], probes)
-                self._cut_off(probes[gap.probes & kept], gap.view, probes, where)
+                self._cut_off(probes[gap.probes & kept], gap.view, probes, where, tapers=len(gap.view) <= 3)
                 kept &= satisfied(self.H, self.h, probes) & ~gap.probes
         return not kept.all()
 
@@ -161,15 +161,15 @@ class Coverage:
         hole = np.vstack([probes[untried], edge[self._untried(edge)]])
         if len(hole):
             where = "actions far from those of the feedback law that made the log"
-            self._cut_off(hole, np.eye(hole.shape[1]), probes, where)
+            self._cut_off(hole, np.eye(hole.shape[1]), probes, where, tapers=False)
         return bool(len(hole))
 
-    def _cut_off(self, hole: Array, view: Array, probes: Array, where: str) -> None:
+    def _cut_off(self, hole: Array, view: Array, probes: Array, where: str, *, tapers: bool) -> None:
         if not hole.any(axis=1).all():
             self.missing = [where]
             raise self._refusal("the operating point lies in a gap")
         self.missing.append(where)
-        for face in separating_faces(hole, view, probes, self._rows):
+        for face in separating_faces(hole, view, probes, self._rows, tapers=tapers):
             self._add_face(*face)
             self._most_faces += 1
 
