@@ -12,7 +12,7 @@ import gymnasium as gym
 import numpy as np
 
 import safe_init as si
-from safe_init.shield.guard import BreachWarning
+from safe_init.errors import BreachWarning
 
 UPRIGHT = si.Constraints.box([-0.5, -2], [0.5, 2], -2, 2)
 STARTS = {"x_init": 0.5, "y_init": 2.0}

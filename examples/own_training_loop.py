@@ -10,7 +10,6 @@ import torch
 from torch import nn
 
 import safe_init as si
-from safe_init.exploration import exploration_std
 from safe_init.sb3 import CertifiedPolicy
 
 ENV_ID = "lure_envs:Lure/DuffingReach-v0"
@@ -66,7 +65,7 @@ def main(episodes=40):
     shielded, n_states = si.Shield(env, certificate), len(plant.x_eq)
 
     residual = si.ResidualAction(shielded, certificate)
-    std = exploration_std(certificate, env.action_space.low, env.action_space.high)
+    std = si.exploration_std(certificate, env.action_space.low, env.action_space.high)
     results = {
         "ResidualAction": reinforce(residual, Actor(n_states, residual.exploration_std), episodes),
         "CertifiedPolicy": reinforce(shielded, Actor(n_states, std, CertifiedPolicy(certificate)), episodes),

@@ -1,4 +1,5 @@
 from . import plots as plots
+from ._layers import is_shielded as is_shielded
 from .certificate import Certificate as Certificate
 from .constraints import Constraints as Constraints
 from .data.archive import Archive as Archive
@@ -7,6 +8,7 @@ from .data.logs import read_log as read_log
 from .data.logs import read_minari as read_minari
 from .data.recorder import RecordArchive as RecordArchive
 from .errors import BadData as BadData
+from .errors import BreachWarning as BreachWarning
 from .errors import NotCertifiable as NotCertifiable
 from .errors import NotEnoughData as NotEnoughData
 from .errors import SafeInitError as SafeInitError
@@ -16,7 +18,8 @@ from .learning.lipschitz import learn_lipschitz as learn_lipschitz
 from .model import LureModel as LureModel
 from .pipeline import certify as certify
 from .prior import Prior as Prior
-from .residual import ResidualAction as ResidualAction
+from .seeding.exploration import exploration_std as exploration_std
+from .seeding.residual import ResidualAction as ResidualAction
 from .shield.policy import SafePolicy as SafePolicy
 from .shield.wrapper import Shield as Shield
 from .synthesis.design import design as design

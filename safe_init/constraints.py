@@ -71,7 +71,7 @@ class Constraints:
 
     def bounds(self) -> tuple[Array, Array]:
         """The smallest box (low, high) around the set, over (x, u); infinite where the set is unbounded."""
-        from safe_init._polytopes import bounding_box  # SciPy's optimisers are slow to import.
+        from safe_init._bounding_box import bounding_box  # SciPy's optimisers are slow to import.
 
         return bounding_box(self.normals, self.b)
 

@@ -1,4 +1,4 @@
-"""What the library raises."""
+"""What the library raises, and warns of."""
 
 
 class SafeInitError(Exception):
@@ -23,3 +23,7 @@ class UnsafeState(SafeInitError, RuntimeError):
 
 class NotEnoughData(NotCertifiable, BadData):
     """The archive is too short, or leaves out places that a certificate would have to cover."""
+
+
+class BreachWarning(UserWarning):
+    """The plant has broken the certified model, or is outside the safe set."""

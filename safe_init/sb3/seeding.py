@@ -20,12 +20,12 @@ from safe_init._layers import is_shielded, wrappers
 from safe_init._signals import Actuator, StateMap, StateReader
 from safe_init.certificate import Certificate
 from safe_init.errors import BadData
-from safe_init.exploration import ellipsoid_extent, exploration_std
 from safe_init.sb3.normalization import clip_of
 from safe_init.sb3.off_policy import SeededSACPolicy, SeededTD3Policy
 from safe_init.sb3.on_policy import SeededActorCriticPolicy
 from safe_init.sb3.seed import Seed
-from safe_init.seed_fit import check_seedable, state_map
+from safe_init.seeding.exploration import ellipsoid_extent, exploration_std
+from safe_init.seeding.fit import check_seedable, state_map
 from safe_init.shield.wrapper import Shield
 
 Model = TypeVar("Model", bound=BaseAlgorithm)

@@ -1,1 +1,1 @@
-"""The action filter, and the wrappers that put it in front of a plant."""
+"""The wrappers that put a certificate's filter in front of a plant."""

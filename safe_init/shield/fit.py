@@ -15,11 +15,15 @@ _ROUNDING = 2e-7
 _SAME_STEP = 0.02
 
 
-def check_filter(certificate: Certificate) -> None:
+def check_is_certificate(certificate: object) -> None:
     if not isinstance(certificate, Certificate):
         raise BadData(
             f"Expected a Certificate (Certificate.load reads a saved one), but got {certificate!r}."
         )
+
+
+def check_filter(certificate: Certificate) -> None:
+    check_is_certificate(certificate)
     if certificate.model.continuous:
         raise BadData(
             "A continuous-time certificate has no filter, since it says nothing of an action held for a "
@@ -38,7 +42,7 @@ def check_float32(certificate: Certificate) -> None:
 
 def check_actions(env: Any, actuator: Actuator, certificate: Certificate) -> None:
     """Refuse an environment whose actions are not the ones that were certified."""
-    layers, bounds = layer_names(env), (actuator.low, actuator.high)
+    layers = layer_names(env)
     if layers & SHIELDS:
         raise BadData("The environment is already shielded; a second shield would overrule the first.")
     if "ResidualAction" in layers:
@@ -51,27 +55,32 @@ def check_actions(env: Any, actuator: Actuator, certificate: Certificate) -> Non
             f"The environment's time step is {dt:g}, but the certificate was learned at {certificate.dt:g}. "
             "If only their units differ, pass dataclasses.replace(certificate, dt=None)."
         )
-    if actuator.size != certificate.model.n_inputs:
-        raise BadData(
-            f"The environment's actions have {actuator.size} entries, "
-            f"but the certificate's have {certificate.model.n_inputs}."
-        )
-    recorded = certificate.action_bounds
-    if recorded is None and "RescaleAction" in layers:
+    check_recorded_layer(actuator, certificate)
+    if certificate.action_bounds is None and "RescaleAction" in layers:
         raise BadData(
             "RescaleAction lies beneath the shield, and the certificate does not record the units of its "
             "actions. Apply Shield to the environment beneath RescaleAction; or, if the rescaled actions are "
             "the certified ones, pass dataclasses.replace(certificate, action_bounds=(low, high))."
         )
+    check_range(certificate, actuator.low, actuator.high)
+    if actuator.dtype == np.float32:
+        check_float32(certificate)
+
+
+def check_recorded_layer(actuator: Actuator, certificate: Certificate) -> None:
+    """Refuse actions of another size than the certificate's, or with other bounds than it recorded."""
+    if actuator.size != certificate.model.n_inputs:
+        raise BadData(
+            f"The environment's actions have {actuator.size} entries, "
+            f"but the certificate's have {certificate.model.n_inputs}."
+        )
+    recorded, bounds = certificate.action_bounds, (actuator.low, actuator.high)
     if recorded is not None and not np.allclose(recorded, bounds, rtol=_ROUNDING, atol=0):
         raise BadData(
             f"The environment's action bounds, {_span(*bounds)}, differ from the recorded ones, "
-            f"{_span(*recorded)}. Apply Shield to the layer that was recorded, and wrappers such as "
+            f"{_span(*recorded)}. Shield and seed the layer that was recorded, and put wrappers such as "
             "RescaleAction outside it."
         )
-    check_range(certificate, *bounds)
-    if actuator.dtype == np.float32:
-        check_float32(certificate)
 
 
 def check_range(certificate: Certificate, low: Array, high: Array) -> None:

@@ -9,7 +9,7 @@ from safe_init._arrays import Array, Mask, show, sizes
 from safe_init._layers import check_layers
 from safe_init._signals import Actuator, StateMap, StateReader, single_space
 from safe_init.certificate import Certificate
-from safe_init.errors import BadData, UnsafeState
+from safe_init.errors import BadData, BreachWarning, UnsafeState
 from safe_init.shield.fit import check_actions, check_filter
 
 OnBreach = Literal["recover", "raise"]
@@ -17,10 +17,6 @@ OnBreach = Literal["recover", "raise"]
 COUNTS = ("steps", "interventions", "unexplained", "outside", "violations")
 
 _LARGEST_SQUARE = 1e30
-
-
-class BreachWarning(UserWarning):
-    """The plant has broken the certified model, or is outside the safe set."""
 
 
 class Record(dict[str, Any]):

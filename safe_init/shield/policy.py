@@ -10,9 +10,8 @@ import numpy as np
 from safe_init._arrays import show
 from safe_init._signals import StateMap, StateReader, action_of
 from safe_init.certificate import Certificate
-from safe_init.errors import BadData
+from safe_init.errors import BadData, BreachWarning
 from safe_init.shield.fit import check_filter, check_float32, check_range
-from safe_init.shield.guard import BreachWarning
 
 
 class SafePolicy:

@@ -8,7 +8,6 @@ from gymnasium.error import ResetNeeded
 from gymnasium.vector import VectorEnv
 
 from safe_init._arrays import Array
-from safe_init._layers import is_shielded as is_shielded
 from safe_init._layers import is_vec_env, layer_names
 from safe_init._signals import StateMap
 from safe_init.certificate import Certificate

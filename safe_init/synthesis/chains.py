@@ -11,7 +11,8 @@ from safe_init._arrays import Array
 from safe_init.certificate import Certificate
 from safe_init.filtering.frame import Frame
 from safe_init.filtering.safe_steps import action_limits, into_polytope, state_faces, with_room
-from safe_init.polytope import Polytope, size
+from safe_init.polytope import Polytope
+from safe_init.synthesis.volume import size
 
 # How far each channel's argument may reach, in multiples of its reach in the ellipsoid. Less reach means a
 # smaller disturbance, so the best of these is not always the first.

@@ -14,7 +14,8 @@ from safe_init.filtering.frame import Frame
 from safe_init.filtering.programs import Programs
 from safe_init.filtering.rows import Rows
 from safe_init.filtering.safe_steps import action_limits, into_polytope, state_faces, with_limits, with_room
-from safe_init.polytope import Polytope, size
+from safe_init.polytope import Polytope
+from safe_init.synthesis.volume import size
 
 _GAP_RATIO = 3.0
 _FIRST_GAP, _LARGEST_GAP = 0.02, 0.1

@@ -6,9 +6,9 @@ from dataclasses import replace
 from safe_init.certificate import Certificate
 from safe_init.errors import NotCertifiable
 from safe_init.filtering.frame import Frame
-from safe_init.polytope import size
 from safe_init.synthesis.chains import policy_invariant_polytope
 from safe_init.synthesis.cutting import control_invariant_polytope
+from safe_init.synthesis.volume import size
 
 
 def enlarge(certificate: Certificate) -> Certificate:

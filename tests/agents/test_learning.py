@@ -6,8 +6,8 @@ from stable_baselines3.common.logger import configure
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 import safe_init as si
-from safe_init.exploration import LEVEL, exploration_std
 from safe_init.sb3 import ShieldCallback, seed_agent, warm_up
+from safe_init.seeding.exploration import LEVEL, exploration_std
 from tests.agents.plants import HIGH, LOW, U_EQ, X_EQ, A, B, Plant, certificate, error, states
 from tests.agents.test_seeding import EXACT, act, small
 

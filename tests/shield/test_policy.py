@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import safe_init as si
-from safe_init.shield.guard import BreachWarning
+from safe_init.errors import BreachWarning
 from tests.shield.plants import certificate, cubic
 
 

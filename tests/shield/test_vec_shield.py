@@ -14,10 +14,10 @@ from stable_baselines3.common.vec_env import (
 )
 
 import safe_init as si
-from safe_init.shield.wrapper import is_shielded
+from safe_init import is_shielded
 from tests.shield.plants import assert_same_record, certificate, cubic, hostile_actions, rows, witnessed
 
-pytestmark = pytest.mark.filterwarnings("error::safe_init.shield.guard.BreachWarning")
+pytestmark = pytest.mark.filterwarnings("error::safe_init.BreachWarning")
 
 
 def run(env):

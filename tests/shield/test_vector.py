@@ -8,8 +8,8 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 from gymnasium.wrappers import vector
 
 import safe_init as si
-from safe_init.shield.guard import BreachWarning
-from safe_init.shield.wrapper import is_shielded
+from safe_init import is_shielded
+from safe_init.errors import BreachWarning
 from tests.shield.plants import (
     CUBIC,
     assert_same_record,
@@ -20,7 +20,7 @@ from tests.shield.plants import (
     witnessed,
 )
 
-pytestmark = pytest.mark.filterwarnings("error::safe_init.shield.guard.BreachWarning")
+pytestmark = pytest.mark.filterwarnings("error::safe_init.BreachWarning")
 
 ACTIONS = hostile_actions(120, 4)
 

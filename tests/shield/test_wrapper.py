@@ -11,11 +11,11 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.utils.env_checker import check_env
 
 import safe_init as si
-from safe_init.shield.guard import BreachWarning
-from safe_init.shield.wrapper import is_shielded
+from safe_init import is_shielded
+from safe_init.errors import BreachWarning
 from tests.shield.plants import certificate, cubic, hostile_actions, rows, witnessed
 
-pytestmark = pytest.mark.filterwarnings("error::safe_init.shield.guard.BreachWarning")
+pytestmark = pytest.mark.filterwarnings("error::safe_init.BreachWarning")
 
 AT_REST = {"state": [0, 0, 0]}
 

@@ -11,7 +11,7 @@ from safe_init._arrays import Array, sizes
 from safe_init._signals import Actuator, StateMap, StateReader
 from safe_init.certificate import Certificate
 from safe_init.errors import BadData
-from safe_init.seed_fit import check_seedable, state_map
+from safe_init.seeding.fit import check_seedable, state_map
 
 
 class ResidualAction(gym.Wrapper, gym.utils.RecordConstructorArgs):
@@ -49,7 +49,7 @@ class ResidualAction(gym.Wrapper, gym.utils.RecordConstructorArgs):
     @property
     def exploration_std(self) -> Array:
         """A standard deviation for the agent's actions that the certified loop absorbs."""
-        from safe_init.exploration import exploration_std
+        from safe_init.seeding.exploration import exploration_std
 
         std = exploration_std(self.certificate, self._actuator.low, self._actuator.high)
         return np.divide(std, self.scale, out=np.ones_like(std), where=self.scale > std)

@@ -4,25 +4,19 @@ from itertools import takewhile
 from typing import Any
 
 import gymnasium as gym
-import numpy as np
 
-from safe_init._arrays import show
 from safe_init._layers import SHIELDS, is_shielded, layer_names, library_name, stacks, wrappers
 from safe_init._signals import Actuator, StateMap, single_space
 from safe_init.certificate import Certificate
 from safe_init.errors import BadData
+from safe_init.shield.fit import check_is_certificate, check_recorded_layer
 
 
 def check_seedable(env: Any, certificate: Certificate) -> None:
     """Refuse an environment whose actions or observations are not in the certificate's units."""
-    if not isinstance(certificate, Certificate):
-        raise BadData(f"Expected a Certificate (Certificate.load reads a saved one), not {certificate!r}.")
+    check_is_certificate(certificate)
     actuator, space, names = Actuator(env), single_space(env, "action_space"), layer_names(env)
-    if actuator.size != certificate.model.n_inputs:
-        raise BadData(
-            f"The environment's actions have {actuator.size} entries, "
-            f"but the certificate's have {certificate.model.n_inputs}."
-        )
+    check_recorded_layer(actuator, certificate)
     if not (space.is_bounded() and (actuator.low < actuator.high).all()):  # type: ignore[attr-defined]
         raise BadData(f"A seeded agent needs finite action bounds, low below high, not {space}.")
     if "NormalizeObservation" in names:
@@ -32,13 +26,9 @@ def check_seedable(env: Any, certificate: Certificate) -> None:
         )
     if "ResidualAction" in names:
         raise BadData("The environment has a ResidualAction, so the certified policy would be added twice.")
-    recorded, bounds = certificate.action_bounds, (actuator.low, actuator.high)
-    if recorded is not None and not np.allclose(recorded, bounds, rtol=1e-6, atol=0):
-        raise BadData(
-            f"The environment's action bounds, {show(bounds[0])} to {show(bounds[1])}, differ from the "
-            f"recorded ones, {show(recorded[0])} to {show(recorded[1])}. Seed at the recorded layer."
-        )
-    unvouched = _above_shield(env) if is_shielded(env) else names if recorded is None else set()
+    unvouched = (
+        _above_shield(env) if is_shielded(env) else names if certificate.action_bounds is None else set()
+    )
     if unvouched & {"RescaleAction", "TransformAction"}:
         raise BadData(
             "A wrapper changes the units of the actions, so they may not be the certified ones. Seed at the "

@@ -1,4 +1,4 @@
-"""Linear programs over a polytope {z : H z ≤ h}."""
+"""The extent of a polytope {z : H z ≤ h}."""
 
 import numpy as np
 from scipy.optimize import linprog
