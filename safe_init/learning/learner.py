@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import replace
 from functools import cached_property
 
@@ -19,7 +21,7 @@ from safe_init.learning.envelope import Envelope
 from safe_init.learning.frame import Frame, satisfied
 from safe_init.learning.habit import Habit
 from safe_init.learning.probes import spread_evenly, without_idle_faces
-from safe_init.learning.region import Axes, Coverage
+from safe_init.learning.region import Axes, Coverage, Findings
 from safe_init.learning.structure import Structure
 from safe_init.prior import Prior
 
@@ -35,6 +37,8 @@ class Learner:
     ) -> None:
         self.frame, self._beta, self._seed, self._tick = frame, beta, seed, tick
         self.notes: list[str] = []
+        # Over all the limits: by channel under a complete prior, and otherwise under None.
+        self._findings: dict[int | None, Findings] = defaultdict(Findings)
         whole = self._fit_whole(prior)
         if whole.contradicts_prior(frame):
             self.notes.append(
@@ -47,7 +51,10 @@ class Learner:
         require_no_lag(frame, self._noise)
 
     def envelope(self, point: Array, limits: Constraints, slabs: Array) -> Envelope:
-        """Bounds over the covered part of the limits that also has |s·p| ≤ 1 for each row s of `slabs`."""
+        """Bounds over the covered part of the limits that also has |s·p| ≤ 1 for each row s of `slabs`.
+
+        Ask for the whole, with no slabs, first: each part keeps clear of the gaps that were found there.
+        """
         frame, rng = self.frame, np.random.default_rng(self._seed)
         origin = frame.from_plant(point)
         rows = frame.z - origin
@@ -56,14 +63,15 @@ class Learner:
         H, h = H / np.linalg.norm(H, axis=1, keepdims=True), h / np.linalg.norm(H, axis=1)
         wanted = satisfied(H, h + 1e-6, rows)
 
+        findings = deepcopy(self._findings) if len(slabs) else self._findings
         if self.whole.structure.binding:
-            H, h, missing = self._cover_arguments(rows[wanted], H, h, rng)
+            H, h = self._cover_arguments(rows[wanted], H, h, findings, rng)
         else:
-            axes, habit = Axes(frame.names, point, frame.scale), self._habit
+            axes, habit, m = Axes(frame.names, point, frame.scale), self._habit, limits.n_inputs
             coverage = Coverage(
-                rows[wanted], H, h, axes, rng, limits.n_inputs, lambda p: habit.untried(origin + p)
+                rows[wanted], H, h, axes, rng, findings[None], m, lambda p: habit.untried(origin + p)
             )
-            H, h, missing = coverage.H, coverage.h, coverage.missing
+            H, h = coverage.H, coverage.h
         H, h = without_idle_faces(H, h)
         inside = wanted & satisfied(H, h + 1e-6, rows)
         if inside.sum() < rows_needed(len(origin)):
@@ -87,7 +95,7 @@ class Learner:
             domain,
             frame.index[inside],
             bands,
-            tuple(missing),
+            tuple(place for found in findings.values() for place in found.missing),
             outer_errors=self._noise[~wanted],
             outer_depths=depths[~wanted],
         )
@@ -113,10 +121,10 @@ class Learner:
         return self._fits[-1]
 
     def _cover_arguments(
-        self, rows: Array, H: Array, h: Array, rng: np.random.Generator
-    ) -> tuple[Array, Array, list[str]]:
+        self, rows: Array, H: Array, h: Array, findings: dict[int | None, Findings], rng: np.random.Generator
+    ) -> tuple[Array, Array]:
         """Under a complete prior only each q need be covered, but the data bounds infinite limits."""
-        d, missing = rows.shape[1], []
+        d = rows.shape[1]
         open_sides = np.vstack([-np.eye(d), np.eye(d)])[self.frame.open.ravel()]
         ends = (rows @ open_sides.T).max(axis=0, initial=0.0)
         if (ends <= 0).any():
@@ -127,12 +135,12 @@ class Learner:
             if size := len(channel.view):
                 scale = 1 / np.abs(channel.view / self.frame.scale).max(axis=1)
                 axes = Axes(_argument_names(i, size), np.zeros(size), scale)
-                coverage = Coverage(rows @ channel.view.T, np.zeros((0, size)), np.zeros(0), axes, rng)
+                q = rows @ channel.view.T
+                coverage = Coverage(q, np.zeros((0, size)), np.zeros(0), axes, rng, findings[i])
                 normals = coverage.H @ channel.view
                 lengths = np.linalg.norm(normals, axis=1)
                 H, h = np.vstack([H, normals / lengths[:, None]]), np.r_[h, coverage.h / lengths]
-                missing += coverage.missing
-        return H, h, missing
+        return H, h
 
 
 def _argument_names(channel: int, size: int) -> list[str]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -23,6 +23,8 @@ _FACES_PER_COLUMN = 16
 # while any are. Past that, a blob has too many corners to cut, and only a glaring one shrinks the region.
 _SMALL_CORNER, _LARGE_CORNER, _GLARING_CORNER = 0.002, 0.0075, 0.01
 _SHRINK = 0.88
+# In more dimensions than this, rows lie so far apart that a rim would take much of the region.
+_SHARP_UP_TO = 3
 
 
 @dataclass(frozen=True)
@@ -41,11 +43,20 @@ class Axes:
         return " with ".join(f"{self.names[i]} from {low[i]:.3g} to {high[i]:.3g}" for i in telling)
 
 
+@dataclass
+class Findings:
+    """What the rows were seen to miss. Part of a region holds only part of a gap, too little to find anew."""
+
+    faces: list[tuple[Array, float]] = field(default_factory=list)
+    missing: list[str] = field(default_factory=list)
+    has_untried: bool = False
+
+
 class Coverage:
     """Cuts the polytope H p ≤ h down to what the rows cover. The origin is the operating point.
 
     Volumes are measured with evenly spread probes. An empty corner is cut at the last row, and where faces
-    run out the sparsest move in. A gap is cut off with what lies behind it, and listed in `missing`. The last
+    run out the sparsest move in. A gap is cut off with what lies behind it, and added to `findings`. The last
     `n_inputs` columns are actions, and `untried` tells which points lie off the logging policy.
     """
 
@@ -56,13 +67,14 @@ class Coverage:
         h: Array,
         axes: Axes,
         rng: np.random.Generator,
+        findings: Findings,
         n_inputs: int = 0,
         untried: Callable[[Array], Mask] = lambda points: np.zeros(len(points), dtype=bool),
     ) -> None:
-        self.H, self.h = H, h
-        self.missing: list[str] = []
+        self.H, self.h, self._findings, self._untried = H, h, findings, untried
         self._all_rows, self._axes, self._n_inputs, self._rng = rows, axes, n_inputs, rng
-        self._untried, self._has_untried = untried, False
+        for face in findings.faces:
+            self._add_face(*face)
         self._keep_rows_inside()
         d = rows.shape[1]
         outward = np.vstack([np.eye(d), thin_directions(self._rows, d - n_inputs)])
@@ -147,15 +159,16 @@ class Coverage:
             # What an earlier cut has mostly removed is judged afresh in the next round.
             if (gap.probes & kept).sum() >= 0.7 * gap.probes.sum():
                 where = self._axes.around(probes[gap.probes], probes)
-                self._cut_off(probes[gap.probes & kept], gap.view, probes, where, tapers=len(gap.view) <= 3)
+                hole, tapers = probes[gap.probes & kept], len(gap.view) <= _SHARP_UP_TO
+                self._findings.faces += self._cut_off(hole, gap.view, probes, where, tapers=tapers)
                 kept &= satisfied(self.H, self.h, probes) & ~gap.probes
         return not kept.all()
 
     def _cut_untried(self, probes: Array) -> bool:
         """Cut off actions far from the logging policy's; once there were many, down to the last corner."""
         untried = self._untried(probes)
-        self._has_untried |= bool(untried.mean() > _LARGE_CORNER)
-        if not self._has_untried:
+        self._findings.has_untried |= bool(untried.mean() > _LARGE_CORNER)
+        if not self._findings.has_untried:
             return False
         edge = 0.95 * corners(self.H, self.h, directions_in(whitening(probes), 200, self._rng))
         hole = np.vstack([probes[untried], edge[self._untried(edge)]])
@@ -164,17 +177,21 @@ class Coverage:
             self._cut_off(hole, np.eye(hole.shape[1]), probes, where, tapers=False)
         return bool(len(hole))
 
-    def _cut_off(self, hole: Array, view: Array, probes: Array, where: str, *, tapers: bool) -> None:
+    def _cut_off(
+        self, hole: Array, view: Array, probes: Array, where: str, *, tapers: bool
+    ) -> list[tuple[Array, float]]:
         if not hole.any(axis=1).all():
-            self.missing = [where]
+            self._findings.missing.insert(0, where)
             raise self._refusal("the operating point lies in a gap")
-        self.missing.append(where)
-        for face in separating_faces(hole, view, probes, self._rows, tapers=tapers):
+        self._findings.missing.append(where)
+        faces = list(separating_faces(hole, view, probes, self._rows, tapers=tapers))
+        for face in faces:
             self._add_face(*face)
-            self._most_faces += 1
+        self._most_faces += len(faces)
+        return faces
 
     def _refusal(self, reason: str) -> NotEnoughData:
-        where = f" No rows have {self.missing[0]}." if self.missing else ""
+        where = "".join(f" No rows have {place}." for place in self._findings.missing[:1])
         return NotEnoughData(
             f"Data is missing: {reason}.{where} Log more steps on all sides of the operating point, "
             "with varied actions at each state."

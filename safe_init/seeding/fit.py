@@ -26,9 +26,8 @@ def check_seedable(env: Any, certificate: Certificate) -> None:
         )
     if "ResidualAction" in names:
         raise BadData("The environment has a ResidualAction, so the certified policy would be added twice.")
-    unvouched = (
-        _above_shield(env) if is_shielded(env) else names if certificate.action_bounds is None else set()
-    )
+    unrecorded = names if certificate.action_bounds is None else set()
+    unvouched = _above_shield(env) if is_shielded(env) else unrecorded
     if unvouched & {"RescaleAction", "TransformAction"}:
         raise BadData(
             "A wrapper changes the units of the actions, so they may not be the certified ones. Seed at the "

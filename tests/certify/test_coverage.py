@@ -53,3 +53,11 @@ def test_evenly_spread_rows_cover_nearly_all_of_the_limits(seed):
     z = np.random.default_rng(seed).uniform(-1, 1, (2000, 4))
     limits = si.Constraints.box([-1] * 3, [1] * 3, -1, 1)
     assert len(points_of_the_region(si.Archive(z[:, :3], z[:, 3], z[:, :3]), limits)) > 0.97 * 200_000
+
+
+def test_a_smaller_region_keeps_clear_of_a_gap_that_it_holds_only_part_of():
+    case, archive, prior = draw(2000, "hole")
+    certificate = si.certify(archive, case.constraints, prior=prior)
+    assert any("smaller than what the rows cover" in note for note in certificate.evidence.notes)
+    z = np.random.default_rng(0).uniform(case.low, case.high, (200_000, 4))
+    assert case.depth(z[certificate.limits.contains(z[:, :3], z[:, 3:])]).max() <= 0
