@@ -42,7 +42,7 @@ def _checked(certificate: Certificate) -> list[tuple[str, str]]:
     pace = "at 2 alpha per second" if certificate.model.continuous else "by alpha^2 a step"
     rows = [
         ("ellipsoid", f"the policy keeps the constraints from x'Px <= 1, which reaches {extents}"),
-        ("alpha", f"{certificate.alpha:.6g}: x'Px falls {pace} towards a floor of {certificate.floor:.2g}"),
+        ("alpha", f"{certificate.alpha:.6g}: x'Px falls {pace} towards a floor of {certificate.floor:.3g}"),
     ]
     if not certificate.model.continuous:
         polytope = certificate.polytope

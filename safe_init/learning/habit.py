@@ -16,6 +16,8 @@ _FRINGE, _DOUBT = 0.01, 4.0
 _NEIGHBOURS, _MISSED = 100, 0.25
 # Past this share of an action's spread, the dither is so wide that the law hides nothing.
 _WIDE_DITHER = 0.85
+# A law that bends by less than this share of its dither's spread is left to the region's own cuts.
+_STRAIGHT = 0.25
 
 
 class Habit:
@@ -28,7 +30,7 @@ class Habit:
         for column in range(n_states, z.shape[1]):
             mean = fit_surrogate(x, z[:, column], rng=rng)
             dither = mean.errors(x, z[:, column])
-            if len(mean.directions) and dither.std() < _WIDE_DITHER * z[:, column].std():
+            if dither.std() < min(_WIDE_DITHER * z[:, column].std(), _bend(mean, x) / _STRAIGHT):
                 self._laws[column] = _DitheredLaw(mean, x, dither)
 
     def untried(self, z: Array) -> Mask:
@@ -37,6 +39,13 @@ class Habit:
         for column, law in self._laws.items():
             beyond |= law.untried(z[:, : self._n_states], z[:, column])
         return beyond
+
+
+def _bend(mean: Surrogate, x: Array) -> float:
+    """How far the law surely departs from a plane, leaving out the few rows that a fit may have chased."""
+    values, affine = mean.predict(x), np.c_[x, np.ones(len(x))]
+    departure = np.abs(values - affine @ np.linalg.lstsq(affine, values)[0])
+    return float(np.quantile(departure - mean.std(x), 1 - _FRINGE))
 
 
 class _DitheredLaw:
