@@ -94,7 +94,8 @@ def main() -> None:
         "random plant": random_certificate(0, 3, 2, curved=False),
         "PowerGrid of 3": designed("PowerGrid", 3),
         "PowerGrid of 10": designed("PowerGrid", 10),
-        "random plant, q holds u": random_certificate(0, 3, 2),
+        "random, scalar q holds u": random_certificate(0, 3, 2, tallest=1),
+        "random, vector q holds u": random_certificate(0, 3, 2),
     }
     print(f"{'µs per state':26}states inputs  faces  MinIBSF   single  ratio    batch  ratio")
     for name, certificate in cases.items():

@@ -12,16 +12,16 @@ AGENTS = ("random", "bang-bang", "worst-case")
 
 
 def random_certificate(
-    seed: int, n: int, m: int, *, curved: bool = True, enlarge: bool = True
+    seed: int, n: int, m: int, *, curved: bool = True, enlarge: bool = True, tallest: int = 3
 ) -> si.Certificate:
     """A plant with an operating point, asymmetric and mixed limits, and a region that cuts across them.
 
-    It has up to three channels of up to three rows each; if `curved`, at least one, and they depend on u.
+    It has up to three channels of up to `tallest` rows each; if `curved`, at least one, and they depend on u.
     """
     rng = np.random.default_rng([seed, n, m])
     while True:
         k = int(rng.integers(curved, 4))
-        heights = rng.integers(1, 4, k)
+        heights = np.minimum(rng.integers(1, 4, k), tallest)
         x_eq, u_eq = rng.normal(size=n), rng.normal(size=m)
         low, high = -rng.uniform(0.6, 1.4, n + m), rng.uniform(0.6, 1.4, n + m)
         box = si.Constraints.box(x_eq + low[:n], x_eq + high[:n], u_eq + low[n:], u_eq + high[n:])

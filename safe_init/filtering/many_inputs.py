@@ -9,6 +9,8 @@ from safe_init.filtering.rows import Rows
 
 # In half-widths of the box. From further away the solver loses precision, and the answer no longer moves.
 _FURTHEST = 1e5
+# Past this many rows, one flat program costs more than several curved ones.
+_MOST_ROWS = 8000
 
 
 class Projection:
@@ -16,7 +18,8 @@ class Projection:
 
     def __init__(self, rows: Rows, frame: Frame) -> None:
         self.rows, self.frame = rows, frame
-        self.programs = Programs(rows.tightened(rows.change(frame.u_error) + 2 * TOLERANCE), frame)
+        roomy = rows.tightened(rows.change(frame.u_error) + 2 * TOLERANCE)
+        self.programs = Programs(_flattened(roomy, len(frame.T)), frame)
         self.box = list(zip(frame.u_low.tolist(), frame.u_high.tolist(), strict=True))
 
     def nearest_one(self, x: list[float], u: list[float]) -> Array | None:
@@ -50,3 +53,11 @@ class Projection:
     def _passes(self, z: list[float]) -> bool:
         levels = self.rows.levels_at(z)
         return levels.item(levels.argmax()) <= 0
+
+
+def _flattened(rows: Rows, n_states: int) -> Rows:
+    """The rows, linear in the action if each q that holds it is one number, as for a saturating actuator."""
+    curved = [i for i, gain in enumerate(rows.gains) if gain[:, n_states:].any()]
+    are_scalar = all(len(rows.gains[i]) == 1 for i in curved)
+    are_few = len(rows) * 2 ** len(curved) <= _MOST_ROWS
+    return rows.with_signs(curved) if curved and are_scalar and are_few else rows

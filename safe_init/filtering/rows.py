@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from itertools import pairwise
+from itertools import pairwise, product
 from math import hypot
 
 import numpy as np
@@ -42,6 +42,14 @@ class Rows:
 
     def divided(self, unit: Array) -> Rows:
         return Rows(self.F / unit[:, None], self.W / unit[:, None], self.f / unit, self.gains, self.origin)
+
+    def with_signs(self, norms: list[int]) -> Rows:
+        """The same inequalities, with these norms of one number spelled out for each choice of signs."""
+        scalars = np.vstack([self.gains[i] for i in norms])
+        choices = list(product((1, -1), repeat=len(norms)))
+        F = np.vstack([self.F + (self.W[:, norms] * signs) @ scalars for signs in choices])
+        W = self.W * ~np.isin(np.arange(len(self.gains)), norms)
+        return Rows(F, np.tile(W, (len(choices), 1)), np.tile(self.f, len(choices)), self.gains, self.origin)
 
     def change(self, error: Array) -> Array:
         """The most that each level moves when z moves by at most `error`."""

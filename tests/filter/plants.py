@@ -9,8 +9,8 @@ from benchmarks.worst_case import random_certificate
 
 
 @cache
-def certified(n, m, curved, enlarge=True):
-    return random_certificate(0, n, m, curved=curved, enlarge=enlarge)
+def certified(n, m, curved, enlarge=True, tallest=3):
+    return random_certificate(0, n, m, curved=curved, enlarge=enlarge, tallest=tallest)
 
 
 @cache

@@ -12,7 +12,7 @@ from benchmarks.worst_case import AGENTS, boundary_states, gauge, roll_out, wors
 from tests.filter.plants import certified, double_integrator
 from tests.filter.reference import Reference
 
-# States, inputs, whether q holds u, and whether the safe set is more than the ellipsoid.
+# States, inputs, whether q holds u, whether the safe set is more than the ellipsoid, and the longest q.
 KINDS = [
     (1, 1, True, True),
     (2, 1, False, True),
@@ -22,6 +22,8 @@ KINDS = [
     (2, 3, True, True),
     (3, 4, False, True),
     (3, 4, True, True),
+    (3, 2, True, True, 1),
+    (2, 4, True, True, 1),
     (7, 1, False, True),
     (7, 3, True, True),
     (3, 1, True, False),
