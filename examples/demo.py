@@ -115,7 +115,7 @@ def draw(row, problem, histories, archive_violations):
     states.set(ylabel=PLANTS[problem.name][1])
     returns.set(title="Return", xlabel="training steps")
     violations.set(title="Violations so far", xlabel="training steps")
-    for axes in (returns, violations):
+    for axes in row:
         axes.locator_params(axis="x", nbins=4)
 
 

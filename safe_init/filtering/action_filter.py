@@ -42,10 +42,13 @@ class Piece:
     def __init__(self, certificate: Certificate, frame: Frame, successor: Rows) -> None:
         self.successor, self.frame = successor, frame
         self.rows = with_limits(successor, action_limits(certificate.limits, frame))
-        admissible = with_limits(self.rows, state_limits(certificate.limits, frame))
-        one_input = Newton if successor.stacked[:, -1].any() else Interval
-        method = one_input if certificate.model.n_inputs == 1 else Projection
-        self.solver = method(after_casts(admissible, frame), frame)
+        admissible = after_casts(with_limits(self.rows, state_limits(certificate.limits, frame)), frame)
+        self.solver: Projection | Newton | Interval
+        if certificate.model.n_inputs > 1:
+            self.solver = Projection(admissible, frame)
+        else:
+            flat = admissible.flattened(certificate.model.n_states)
+            self.solver = (Newton if flat.stacked[:, -1].any() else Interval)(flat, frame)
 
     def safest(self, x: Array, known: Array) -> Array:
         """A safe action that float32 holds, if there is one to be found; otherwise `known`, which is safe."""

@@ -45,13 +45,11 @@ class Programs:
         self.rise = rows.change(np.r_[np.zeros(n), np.maximum(-self.low, self.high) * self.unit])
         self._may_bind = np.where(self.rise > _NO_EFFECT, -self.rise, np.inf)
         self._lower = np.r_[self.low, np.full(len(rows) + _ROUNDS * (len(self.low) + 1), -np.inf)]
-        self._rest = self.u_eq.tolist()
 
-    def nearest(self, x: list[float], u: Array) -> Array | None:
-        """The action nearest to u that keeps the rows which depend on it."""
+    def nearest(self, x: list[float], u: Array, levels: Array) -> Array | None:
+        """The action nearest to u that keeps the rows which depend on it, given their levels under u_eq."""
         target = (u - self.u_eq) / self.unit
         cost = -self.weights * target
-        levels = self.rows.levels_at(x + self._rest)
         (near,) = (levels > self._may_bind).nonzero()
         slopes = self.slopes.take(near, axis=0)
         if not self.is_curved:

@@ -11,6 +11,7 @@ import numpy as np
 from safe_init._arrays import Array, Mask
 
 _CHUNK_ENTRIES = 60_000  # Half a megabyte, which stays in the cache.
+_MOST_FLAT_ROWS = 8000  # Past this, one flat program costs more than several curved ones.
 
 
 class Rows:
@@ -43,12 +44,19 @@ class Rows:
     def divided(self, unit: Array) -> Rows:
         return Rows(self.F / unit[:, None], self.W / unit[:, None], self.f / unit, self.gains, self.origin)
 
-    def with_signs(self, norms: list[int]) -> Rows:
-        """The same inequalities, with these norms of one number spelled out for each choice of signs."""
-        scalars = np.vstack([self.gains[i] for i in norms])
-        choices = list(product((1, -1), repeat=len(norms)))
-        F = np.vstack([self.F + (self.W[:, norms] * signs) @ scalars for signs in choices])
-        W = self.W * ~np.isin(np.arange(len(self.gains)), norms)
+    def flattened(self, n_states: int) -> Rows:
+        """The same inequalities, linear in the action if each norm that holds it is of one number.
+
+        Such a norm, as of a saturating actuator, is spelled out with a row for each of its signs.
+        """
+        curved = [i for i, gain in enumerate(self.gains) if gain[:, n_states:].any()]
+        are_scalar = all(len(self.gains[i]) == 1 for i in curved)
+        if not (curved and are_scalar and len(self) * 2 ** len(curved) <= _MOST_FLAT_ROWS):
+            return self
+        scalars = np.vstack([self.gains[i] for i in curved])
+        choices = list(product((1, -1), repeat=len(curved)))
+        F = np.vstack([self.F + (self.W[:, curved] * signs) @ scalars for signs in choices])
+        W = self.W * ~np.isin(np.arange(len(self.gains)), curved)
         return Rows(F, np.tile(W, (len(choices), 1)), np.tile(self.f, len(choices)), self.gains, self.origin)
 
     def change(self, error: Array) -> Array:

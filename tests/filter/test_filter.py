@@ -22,6 +22,7 @@ KINDS = [
     (2, 3, True, True),
     (3, 4, False, True),
     (3, 4, True, True),
+    (3, 1, True, True, 1),
     (3, 2, True, True, 1),
     (2, 4, True, True, 1),
     (7, 1, False, True),
