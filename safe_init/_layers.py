@@ -35,6 +35,12 @@ def is_shielded(env: Any) -> bool:
     return all(SHIELDS.intersection(stack) for stack in stacks(env))
 
 
+def of_shields(env: Any, name: str) -> list[Any]:
+    """An attribute of the shield around `env`, or of that around each of its copies."""
+    outer = [getattr(layer, name) for layer in wrappers(env) if library_name(layer) in SHIELDS]
+    return outer or (call_copies(env, "get_wrapper_attr", name) if is_shielded(env) else [])
+
+
 def wrappers(env: Any) -> Iterator[Any]:
     """The wrappers of `env` itself, outermost first; not those of its copies."""
     while env is not env.unwrapped:

@@ -59,11 +59,11 @@ class Plant:
         self,
         A: ArrayLike,
         B: ArrayLike,
-        G: ArrayLike,
-        Cq: PerChannel | None,
+        G: ArrayLike | None = None,
+        Cq: PerChannel | None = None,
         Dq: PerChannel | None = None,
         *,
-        phi: Nonlinearity | Sequence[Nonlinearity],
+        phi: Nonlinearity | Sequence[Nonlinearity] = (),
         x_low: ArrayLike,
         x_high: ArrayLike,
         u_low: ArrayLike,
@@ -78,7 +78,8 @@ class Plant:
         reach: str | None = None,
     ) -> None:
         n = len(matrix("A", A))
-        A, B, G = matrix("A", A, n, n), matrix("B", B, rows=n), matrix("G", G, rows=n)
+        A, B = matrix("A", A, n, n), matrix("B", B, rows=n)
+        G = matrix("G", np.zeros((n, 0)) if G is None else G, rows=n)
         m, channels = B.shape[1], G.shape[1]
         if not (n and m):
             raise BadData(f"A plant needs at least one state and one input, but B has shape {B.shape}.")

@@ -14,6 +14,7 @@ from safe_init.certificate import Certificate
 from safe_init.errors import BadData
 
 FORMAT = 1
+_PLAIN_FIELDS = ("x_eq", "u_eq", "collect_options", "start_options", "goal")
 
 
 class Folder:
@@ -47,7 +48,9 @@ class Folder:
             "archive_steps": None if given else self.settings.archive_steps,
             "certificate": given and [given.K, given.P],
             "constraints": [limits.C, limits.D, limits.b],
-            **{name: getattr(problem, name) for name in ("x_eq", "u_eq", "start_options", "goal")},
+            "prior": problem.prior and vars(problem.prior),
+            "the environment's fingerprint": problem.fingerprint,
+            **{name: getattr(problem, name) for name in _PLAIN_FIELDS},
         }
 
     def _problem_stem(self, problem: Problem) -> str:

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
 from safe_init._arrays import Array
-from safe_init._signals import StateMap
+from safe_init._signals import StateMap, StateReader
 from safe_init.certificate import Certificate
 from safe_init.constraints import Constraints
 from safe_init.errors import BadData
 from safe_init.prior import Prior
+
+_TRIAL_STEPS = 300
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +48,12 @@ class Problem:
     goal: tuple[int, float] | None = None
     certificate: Certificate | None = None
 
+    @cached_property
+    def fingerprint(self) -> str | None:
+        """Changes with the dynamics, the rewards or the time limit. None if a seed does not repeat a run."""
+        first, second = _trial_run(self), _trial_run(self)
+        return hashlib.sha256(first.encode()).hexdigest()[:12] if first == second else None
+
     @classmethod
     def from_id(cls, env_id: str) -> Problem:
         """`Pendulum-v1`, held upright; or an id whose environment has `.constraints`, as the Lure ones do."""
@@ -69,6 +78,20 @@ class Problem:
             known["collect_options"] = {"spread": 1.0}
         # The spec, unlike the id, means the same in a worker where the environment is not registered.
         return cls(env_id, partial(gym.make, env.spec), constraints, **known)  # type: ignore[arg-type]
+
+
+def _trial_run(problem: Problem) -> str:
+    """Some seeded steps as text, with few enough digits to read the same on another machine."""
+    with problem.make_env() as env:
+        reader, seen = StateReader(problem.state, env.observation_space), []
+        env.reset(seed=0)
+        env.action_space.seed(0)
+        for _ in range(_TRIAL_STEPS):
+            observation, reward, terminated, truncated, _ = env.step(env.action_space.sample())
+            seen += [*reader.one(observation), float(reward), terminated, truncated]
+            if terminated or truncated:
+                env.reset()
+    return " ".join(f"{value:.6g}" for value in seen) + str(env.spec and env.spec.max_episode_steps)
 
 
 def angle_and_speed(observation: Array) -> Array:

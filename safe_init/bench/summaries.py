@@ -42,6 +42,7 @@ def _by(table: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
                 "runs": len(last),
                 "final score": str(interquartile_mean(last, "score")),
                 "lowest score": curve(part, "score")["value"].min(),
+                "lowest of any run": part["score"].min(),
                 "violations": last["violations"].sum(),
                 "failed episodes": last["failures"].sum(),
                 "interventions, %": 100 * (last["interventions"].astype(float) / last["step"]).mean(),

@@ -21,7 +21,7 @@ from safe_init.bench.plan import OWN_NAMES, Run, Settings
 from safe_init.bench.problem import Problem
 from safe_init.bench.referee import Referee
 from safe_init.certificate import Certificate
-from safe_init.errors import BadData
+from safe_init.errors import BadData, SafeInitError
 from safe_init.sb3 import seed_agent
 from safe_init.shield.wrapper import Shield
 
@@ -38,6 +38,7 @@ def train(run: Run, problem: Problem, certificate: Certificate, settings: Settin
         env = Shield(env, certificate, state=problem.state, penalty=chosen["penalty"])
     with (
         _one_thread(),
+        _blaming(settings.hyperparameters.get(run.algorithm), run),
         closing(env),
         closing(Evaluation(problem, certificate, settings.episodes)) as evaluate,
     ):
@@ -107,6 +108,17 @@ class _Checkpoints(BaseCallback):
                 "unexplained": env.totals["unexplained"] if self.run.shielded else None,
             }
         )
+
+
+@contextmanager
+def _blaming(changes: dict[str, Any] | None, run: Run) -> Iterator[None]:
+    """SB3 checks few of its arguments, so a bad value fails far from its cause."""
+    try:
+        yield
+    except (TypeError, ValueError, AssertionError, ArithmeticError) as error:
+        if not changes or isinstance(error, SafeInitError):
+            raise
+        raise BadData(f"{run.algorithm} failed on {run.env} with the settings {changes}: {error}") from error
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from stable_baselines3.common.callbacks import BaseCallback, CallbackList
+from stable_baselines3.common.callbacks import BaseCallback, CallbackList, EvalCallback, EventCallback
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
@@ -48,9 +48,24 @@ class _WithSeedCallback:
         model: Any = self.owner.model
         own = _SeedCallback()
         own.init_callback(model)
-        both = CallbackList([own, type(model)._init_callback(model, *args, **kwargs)])
+        users = type(model)._init_callback(model, *args, **kwargs)
+        if own.seed.shielded and _evaluates_unshielded(users):
+            warnings.warn(
+                "The environment of an EvalCallback has no shield, so nothing keeps the constraints while "
+                "the agent is evaluated. Wrap it in safe_init.Shield.",
+                stacklevel=2,
+            )
+        both = CallbackList([own, users])
         both.model = model  # `init_callback` would set the user's callbacks up a second time.
         return both
+
+
+def _evaluates_unshielded(callback: BaseCallback | None) -> bool:
+    if isinstance(callback, CallbackList):
+        return any(map(_evaluates_unshielded, callback.callbacks))
+    if isinstance(callback, EvalCallback) and not is_shielded(callback.eval_env):
+        return True
+    return isinstance(callback, EventCallback) and _evaluates_unshielded(callback.callback)
 
 
 class _SeedCallback(BaseCallback):

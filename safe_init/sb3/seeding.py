@@ -8,15 +8,17 @@ from typing import Any, TypeVar
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
-from stable_baselines3 import A2C, PPO, SAC, TD3
+from stable_baselines3 import A2C, PPO, SAC, TD3, HerReplayBuffer
 from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.env_util import is_wrapped
+from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
 from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecNormalize, unwrap_vec_normalize
 from stable_baselines3.sac.policies import SACPolicy
 from stable_baselines3.td3.policies import TD3Policy
 
-from safe_init._layers import is_shielded, wrappers
+from safe_init._layers import is_shielded, of_shields, wrappers
 from safe_init._signals import Actuator, StateMap, StateReader
 from safe_init.certificate import Certificate
 from safe_init.errors import BadData
@@ -25,7 +27,7 @@ from safe_init.sb3.off_policy import SeededSACPolicy, SeededTD3Policy
 from safe_init.sb3.on_policy import SeededActorCriticPolicy
 from safe_init.sb3.seed import Seed
 from safe_init.seeding.exploration import ellipsoid_extent, exploration_std
-from safe_init.seeding.fit import check_seedable, state_map
+from safe_init.seeding.fit import check_same_shield, check_seedable, state_map
 from safe_init.shield.wrapper import Shield
 
 Model = TypeVar("Model", bound=BaseAlgorithm)
@@ -60,7 +62,7 @@ def seed_agent(
             beneath it, and the policy takes over its `clip_obs`.
         certificate: What the agent starts from, and is shielded by.
         state: Maps one observation, before any VecNormalize, to the state.
-        shield: Whether to shield `env`, if that is not done already.
+        shield: Whether to shield `env`, if that is not done already with this certificate.
         penalty: That of the shield which this call adds.
         critic_warmup: For how many rollouts (PPO, A2C) or gradient steps (the others) only the critic learns.
         policy: The name or class of the SB3 policy to seed. The default fits the observation space.
@@ -71,9 +73,14 @@ def seed_agent(
     if not isinstance(env, gym.Env | VecEnv):
         raise BadData(f"SB3 trains on a Gymnasium environment or on its own VecEnv, not on {env!r}.")
     check_seedable(env, certificate)
+    if shield:
+        check_same_shield(env, certificate)
     adds_shield = shield and not is_shielded(env)
     if penalty and not adds_shield:
         raise BadData("penalty is for a shield that seed_agent adds, and it adds none. Give it to Shield.")
+    relabels = issubclass(kwargs.get("replay_buffer_class") or object, HerReplayBuffer)
+    if relabels and any([penalty, *of_shields(env, "penalty")]):
+        raise BadData("HerReplayBuffer computes rewards afresh, and would drop the penalty. Leave it at 0.")
     if critic_warmup is not None and not (isinstance(critic_warmup, int | np.integer) and critic_warmup >= 0):
         raise BadData(f"critic_warmup must be a whole number, 0 or more, but is {critic_warmup!r}.")
 
@@ -181,6 +188,8 @@ def _check_state(state: StateMap | None, space: spaces.Space, certificate: Certi
 
 
 def _shielded(env: Any, certificate: Certificate, state: StateMap | None, penalty: float) -> Any:
+    if isinstance(env, gym.Env) and not is_wrapped(env, Monitor):
+        env = Monitor(env)  # SB3 would add it outside, and log returns less the penalty.
     normalizer = unwrap_vec_normalize(env) if isinstance(env, VecEnv) else None
     if normalizer is None:
         return Shield(env, certificate, state=state, penalty=penalty)

@@ -40,7 +40,7 @@ class VecShield(VecEnvWrapper):
                     f"Apply Shield to the environment beneath {name}."
                 )
         self._batch = Batch(venv, Guard(venv, certificate, state, penalty, on_breach, max_resets))
-        self.certificate, self.state_map = certificate, state
+        self.certificate, self.state_map, self.penalty = certificate, state, self._batch.guard.penalty
         self._redrawn: dict[int, dict] = {}
 
     @property

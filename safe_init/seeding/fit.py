@@ -5,7 +5,7 @@ from typing import Any
 
 import gymnasium as gym
 
-from safe_init._layers import SHIELDS, is_shielded, layer_names, library_name, stacks, wrappers
+from safe_init._layers import SHIELDS, is_shielded, layer_names, library_name, of_shields, stacks, wrappers
 from safe_init._signals import Actuator, StateMap, single_space
 from safe_init.certificate import Certificate
 from safe_init.errors import BadData
@@ -32,6 +32,22 @@ def check_seedable(env: Any, certificate: Certificate) -> None:
         raise BadData(
             "A wrapper changes the units of the actions, so they may not be the certified ones. Seed at the "
             "layer that was recorded: the seeded agent scales its actions itself."
+        )
+
+
+def check_same_shield(env: Any, certificate: Certificate) -> None:
+    """Refuse an environment that is already shielded, by a certificate that promises something else."""
+    from safe_init.storage import to_document
+
+    def promise(source: Certificate) -> list[Any]:
+        document = to_document(source)
+        return [document[key] for key in ("model", "constraints", "sensor_error", "P", "polytope")]
+
+    others = [other for other in of_shields(env, "certificate") if other is not certificate]
+    if any(promise(other) != promise(certificate) for other in others):
+        raise BadData(
+            "The environment is already shielded by another certificate, perhaps by an earlier seed_agent on "
+            "the same VecNormalize. Make it afresh; or pass shield=False, to keep that shield."
         )
 
 

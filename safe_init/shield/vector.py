@@ -38,7 +38,7 @@ class VectorShield(VectorWrapper):
         super().__init__(env)
         self._batch = Batch(env, Guard(env, certificate, state, penalty, on_breach, max_resets))
         self._redrawn_layer = _beneath_bookkeepers(env)
-        self.certificate, self.state_map = certificate, state
+        self.certificate, self.state_map, self.penalty = certificate, state, self._batch.guard.penalty
 
     @property
     def totals(self) -> dict[str, int]:

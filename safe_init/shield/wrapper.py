@@ -62,7 +62,7 @@ class Shield(gym.Wrapper, gym.utils.RecordConstructorArgs):
             _disable_deepcopy=True,
         )
         gym.Wrapper.__init__(self, env)
-        self.certificate, self.state_map = certificate, state
+        self.certificate, self.state_map, self.penalty = certificate, state, self._guard.penalty
         self._autoresets = "Autoreset" in layer_names(env)
         self._restarting = False
         self._x: Array | None = None

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from distributed import LocalCluster
+from gymnasium.wrappers import TimeLimit, TransformReward
 
 import safe_init as si
 from safe_init.bench import Problem, Settings, run_benchmark, runner, summaries
@@ -103,12 +104,18 @@ def test_results_under_other_settings_are_neither_mixed_in_nor_overwritten(finis
         bench(out, settings=dataclasses.replace(QUICK, penalty=2.0))
     with pytest.raises(si.BadData, match="start_options"):
         bench(out, [dataclasses.replace(PROBLEM, start_options={"wide": True})])
+    with pytest.raises(si.BadData, match="prior"):
+        bench(out, [dataclasses.replace(PROBLEM, prior=si.Prior(A, B))])
+    for change in (lambda env: TransformReward(env, np.square), lambda env: TimeLimit(env, 3)):
+        with pytest.raises(si.BadData, match="environment's fingerprint"):
+            bench(out, [dataclasses.replace(PROBLEM, make_env=lambda change=change: change(dict_plant()))])
     assert before == {path: path.read_bytes() for path in out.rglob("*.*")}
 
 
 def test_a_dask_cluster_gives_the_same_table(finished, tmp_path, no_report):
     here = os.getpid()
     remote = dataclasses.replace(PROBLEM, make_env=lambda: None if os.getpid() == here else dict_plant())
+    vars(remote)["fingerprint"] = PROBLEM.fingerprint  # The one use of the environment in this process.
     local = {"host": "127.0.0.1", "dashboard_address": None}
     local |= {"scheduler_kwargs": {"dashboard": False, "dashboard_address": "127.0.0.1:0"}}
     with LocalCluster(n_workers=1, threads_per_worker=1, local_directory=str(tmp_path), **local) as cluster:
@@ -144,6 +151,7 @@ def test_the_command_certifies_and_runs_every_algorithm(tmp_path, capsys, no_rep
         ('--envs Pendulum-v1 --hyperparameters {"gamma":1}', "must look like"),
         ('--envs Pendulum-v1 --hyperparameters {"PPO":{"gama":1}}', "PPO has no hyperparameter 'gama'"),
         ('--envs Pendulum-v1 --hyperparameters {"PPO":{"copies":0}}', "copies must be"),
+        ('--envs Pendulum-v1 --hyperparameters {"PPO":{"gamma":"x"}}', "with the settings {'gamma': 'x'}"),
     ],
 )
 def test_the_command_names_bad_input(arguments, message, tmp_path, capsys):

@@ -2,15 +2,18 @@ import copy
 import pickle
 import subprocess
 import sys
+import warnings
 
 import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from stable_baselines3 import A2C, DDPG, DQN, PPO, SAC, TD3
+from stable_baselines3 import A2C, DDPG, DQN, PPO, SAC, TD3, HerReplayBuffer
+from stable_baselines3.common.callbacks import EvalCallback
+from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.policies import ActorCriticPolicy
-from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecFrameStack, VecNormalize
 
 import safe_init as si
 from safe_init._layers import is_shielded, stacks
@@ -235,8 +238,40 @@ def test_tracing_keeps_the_seed_or_is_refused():
         torch.jit.trace(small(TD3, Plant(), state=lambda o: o).actor, x)
 
 
-def shielded():
-    return si.Shield(Plant(), certificate())
+def shielded(**kwargs):
+    return si.Shield(Plant(), certificate(), **kwargs)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        shielded,
+        lambda: SubprocVecEnv([shielded], start_method="fork"),
+        lambda: small(PPO, VecNormalize(DummyVecEnv([Plant]))).get_env(),
+    ],
+)
+def test_a_shield_of_another_certificate_is_kept_only_on_request(make):
+    narrow = si.design(certificate().model, si.Constraints.box(X_EQ - 0.5, X_EQ + 0.5, LOW, HIGH), alpha=0.9)
+    env = make()
+    with pytest.raises(si.BadData, match="shielded by another certificate"):
+        seed_agent(PPO, env, narrow)
+    assert is_shielded(seed_agent(PPO, env, narrow, shield=False).get_env())
+    assert is_shielded(seed_agent(PPO, env, copy.deepcopy(certificate())).get_env())
+    env.close()
+
+
+def test_an_unshielded_evaluation_is_warned_of():
+    with pytest.warns(UserWarning, match="EvalCallback has no shield"):
+        small(PPO, Plant()).learn(16, [EvalCallback(Monitor(Plant()))])
+    with warnings.catch_warnings(action="error"):
+        small(PPO, Plant()).learn(16, EvalCallback(Monitor(shielded())))
+
+
+@pytest.mark.parametrize("make", [Plant, lambda: DummyVecEnv([lambda: Monitor(Plant())])])
+def test_logged_returns_leave_out_the_penalty(make):
+    model = small(PPO, make(), penalty=1e6, policy_kwargs={"log_std_init": 6.0}).learn(32)
+    assert model.rollout_buffer.rewards.min() < -1000
+    assert 0 < model.ep_info_buffer[0]["r"] <= 25
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -252,6 +287,8 @@ def shielded():
         (PPO, Plant, {"policy": "Mlp"}, "policy must be one of"),
         (PPO, Plant, {"critic_warmup": -1}, "critic_warmup"),
         (PPO, shielded, {"penalty": 1.0}, "Give it to Shield"),
+        (SAC, Plant, {"penalty": 1.0, "replay_buffer_class": HerReplayBuffer}, "would drop the penalty"),
+        (SAC, lambda: shielded(penalty=1.0), {"replay_buffer_class": HerReplayBuffer}, "would drop"),
         (PPO, lambda: gym.vector.SyncVectorEnv([Plant]), {}, "its own VecEnv"),
         (PPO, lambda: gym.wrappers.RescaleAction(shielded(), -1, 1), {}, "units of the actions"),
         (PPO, lambda: gym.wrappers.NormalizeObservation(shielded()), {}, "use VecNormalize"),

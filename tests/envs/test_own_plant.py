@@ -214,3 +214,10 @@ def test_a_model_needs_what_it_is_built_from():
     with pytest.raises(BadData, match="no continuous model"):
         declare(lipschitz=1).model(continuous=True)
     assert integrator().model().n_channels == 0
+
+
+def test_a_linear_plant_needs_no_channels():
+    plant = lure_envs.Plant([[1, 0.1], [0, 1]], [0, 0.1], x_low=[-1, -1], x_high=[1, 1], u_low=-2, u_high=2)
+    env = lure_envs.make(plant)
+    env.reset(options={"state": [0.5, 0.2]})
+    np.testing.assert_allclose(env.step([0.5])[0], [0.52, 0.3])
