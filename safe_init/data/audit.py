@@ -6,12 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
-from safe_init._arrays import Array
+from safe_init._arrays import Array, Mask
 from safe_init.errors import BadData, NotEnoughData
 
 _FEWEST_ROWS = 100
 _ROWS_PER_COLUMN = 15
-_FEWEST_LEVELS = 9
+# The filter lets through any action between the logged levels, and a dead band may lie there.
+_FEWEST_LEVELS, _FEWEST_ACTION_LEVELS = 9, 20
 # Below this spread, against the widest, a combination of columns varies by little more than its rounding.
 _NO_SPREAD = 2e-4
 # A jump is measured in half-ranges of the data.
@@ -32,7 +33,7 @@ def require_rows(distinct: int, inside: int, total: int, columns: int) -> None:
         )
 
 
-def require_excitation(z: Array, names: Sequence[str]) -> None:
+def require_excitation(z: Array, names: Sequence[str], is_action: Mask) -> None:
     """Raise unless every column, and every combination of columns, varies. z is scaled to about [−1, 1]."""
     advice = "Log with independent random excitation on every input, from varied starts."
     labels = np.array(names)
@@ -42,11 +43,12 @@ def require_excitation(z: Array, names: Sequence[str]) -> None:
             f"Too little excitation: {', '.join(labels[constant])} never changes in the rows inside the "
             f"constraints, so its effect cannot be learned. {advice}"
         )
-    for name, column in zip(names, z.T, strict=True):
-        if (levels := len(np.unique(column.round(6)))) < _FEWEST_LEVELS:
+    needed = np.where(is_action, _FEWEST_ACTION_LEVELS, _FEWEST_LEVELS)
+    for name, column, fewest in zip(names, z.T, needed, strict=True):
+        if (levels := len(np.unique(column.round(6)))) < fewest:
             raise NotEnoughData(
                 f"Too little excitation: {name} takes only {levels} values, and nothing is known between. "
-                f"Log at least {_FEWEST_LEVELS}, or declare A, B, G and q."
+                f"Log at least {fewest}, or declare A, B, G and q."
             )
     variances, directions = np.linalg.eigh(np.atleast_2d(np.cov(z.T)))
     flat = variances < _NO_SPREAD**2 * variances[-1]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import combinations, product
 from typing import NamedTuple
 
@@ -19,8 +19,10 @@ _SMALLEST_SHARE, _LARGEST_SHARE = 0.005, 0.1
 # The rows of a trajectory come in strings, and so leave wider holes everywhere.
 _PATCHIEST = 3
 _CENTRES = 1500
+# With no allowance for patchiness, more rows than this would eat into any cloud that thins out.
+_KEENEST = 1600
 _TRIPLES_UP_TO = 6
-_THINNEST = 0.1
+_THIN = 0.1
 _CELLS = {2: 128, 3: 32}  # Along each axis of the grid on which orthants are sought.
 
 
@@ -32,26 +34,29 @@ class Gap(NamedTuple):
 
 
 def find_gaps(
-    rows: Array, probes: Array, directions: Array, n_inputs: int, rng: np.random.Generator
+    rows: Array, probes: Array, directions: Array, n_inputs: int, views: list[Array], rng: np.random.Generator
 ) -> Iterator[Gap]:
     """Large empty slabs along `directions`, and large empty balls and orthants in low-dimensional views.
 
-    The last `n_inputs` columns are actions. Probe 0 is the operating point.
+    The last `n_inputs` columns are actions, and probe 0 is the operating point. `views` are tried beside the
+    usual ones, with no allowance for patchiness: there the rows are known to be uneven for a reason.
     """
     rows = _off_lattice(rows, rng)
     for direction in directions:
         for inside in _empty_intervals(rows @ direction, probes @ direction):
             yield Gap(inside, direction[None])
-    for view in _views(rows, n_inputs):
+    for i, view in enumerate(views + _views(rows, n_inputs)):
         # A ball should be round against the region's own shape.
         white = np.linalg.solve(np.linalg.cholesky(np.cov(view @ probes.T)), view)
-        ball, patchiness = _empty_ball(rows @ white.T, probes @ white.T)
-        if ball is not None:
-            yield Gap(ball, white)
-        elif len(view) in _CELLS:
-            orthant = _empty_orthant(rows @ view.T, probes @ view.T)
-            if orthant.sum() > _many(len(rows), len(probes), patchiness, _MISSING_FROM_ORTHANT):
+        ball, size, patchiness = _empty_ball(rows @ white.T, probes @ white.T)
+        count, patchiness = (min(len(rows), _KEENEST), 1.0) if i < len(views) else (len(rows), patchiness)
+        # The orthant goes first: a ball inside it would leave its tip.
+        if len(view) in _CELLS:
+            orthant, weight = _empty_orthant(rows @ view.T, probes @ view.T)
+            if weight > _many(count, len(probes), patchiness, _MISSING_FROM_ORTHANT):
                 yield Gap(orthant, white)
+        if size > _many(count, len(probes), patchiness):
+            yield Gap(ball(), white)
 
 
 def _many(rows: int, probes: int, patchiness: float, missing: int = _MISSING_ROWS) -> float:
@@ -88,44 +93,45 @@ def _views(rows: Array, n_inputs: int) -> list[Array]:
     return [view for view in views if len(view) > 1]
 
 
-def _empty_orthant(logged: Array, probed: Array) -> Mask:
-    """The probes in the fullest orthant that holds no row, such as "fast, and far to the right"."""
+def _empty_orthant(logged: Array, probed: Array) -> tuple[Mask, float]:
+    """The probes in the fullest orthant that holds no row, as "fast and far right" may; and their weight."""
     size = probed.shape[1]
     shape, low, span = (_CELLS[size],) * size, probed.min(axis=0), np.ptp(probed, axis=0)
     cells = [((points - low) / span * shape).astype(int).clip(0, shape[0] - 1) for points in (logged, probed)]
     grids = np.array([np.bincount(np.ravel_multi_index(c.T, shape), minlength=np.prod(shape)) for c in cells])
-    is_thick = np.indices(shape).min(axis=0) >= _THINNEST * shape[0]
-    fullest = np.zeros(len(probed), dtype=bool)
+    # A thin one is often just the fringe of the cloud, so it counts for half.
+    weights = np.where(np.indices(shape).min(axis=0) >= _THIN * shape[0], 1.0, 0.5)
+    fullest, most = np.zeros(len(probed), dtype=bool), 0.0
     for signs in product((1, -1), repeat=size):
         below = grids.reshape(2, *shape)[:, *(slice(None, None, sign) for sign in signs)]
         for axis in range(size):
             below = below.cumsum(axis=1 + axis)
-        # A thin one is nearly a half-space, which is cut as a corner.
-        counts = np.where((below[0] == 0) & is_thick, below[1], 0)
-        if counts.max() > fullest.sum():
-            tip = np.unravel_index(counts.argmax(), shape)
+        counts = np.where(below[0] == 0, below[1] * weights, 0)
+        if counts.max() > most:
+            tip, most = np.unravel_index(counts.argmax(), shape), float(counts.max())
             fullest = (np.where(np.array(signs) > 0, cells[1], shape[0] - 1 - cells[1]) <= tip).all(axis=1)
-    return fullest
+    return fullest, most
 
 
-def _empty_ball(logged: Array, probed: Array) -> tuple[Mask | None, float]:
-    """The probes in the fullest ball that holds no row, and in the empty balls that overlap it, if it is
-    large; and the rows' patchiness."""
+def _empty_ball(logged: Array, probed: Array) -> tuple[Callable[[], Mask], int, float]:
+    """The fullest ball that holds no row: a way to its hole, its count of probes, and the patchiness."""
     rows, probes = KDTree(logged, balanced_tree=False), KDTree(probed, balanced_tree=False)
     radii = rows.query(probed[:_CENTRES])[0]
     widest = np.argsort(-radii)[: _CENTRES // 8]
     counts = probes.query_ball_point(probed[widest], radii[widest], return_length=True)
     between_probes = probes.query(probed[:_CENTRES], k=[2])[0]
     wider = np.quantile(radii, 0.85) / np.quantile(between_probes, 0.85)
-    patchiness = wider ** logged.shape[1] * len(logged) / len(probed)
-    if counts.max() <= _many(len(logged), len(probed), patchiness):
-        return None, patchiness
     best = widest[counts.argmax()]
-    # A hole is seldom round, and its corners must go too.
-    members = np.array(probes.query_ball_point(probed[best], radii[best]))[:400]
-    reach = rows.query(probed[members])[0]
-    wide = reach > 0.3 * radii[best]
-    inside = np.zeros(len(probed), dtype=bool)
-    for neighbours in probes.query_ball_point(probed[members[wide]], reach[wide]):
-        inside[neighbours] = True
-    return inside, patchiness
+
+    def hole() -> Mask:
+        """A hole is seldom round, so the empty balls that overlap this one are part of it."""
+        ball = np.array(probes.query_ball_point(probed[best], radii[best]))
+        members = ball[:: len(ball) // 400 + 1]
+        reach = rows.query(probed[members])[0]
+        wide = reach > 0.3 * radii[best]
+        inside = np.isin(np.arange(len(probed)), ball)
+        for neighbours in probes.query_ball_point(probed[members[wide]], reach[wide]):
+            inside[neighbours] = True
+        return inside
+
+    return hole, int(counts.max()), wider ** logged.shape[1] * len(logged) / len(probed)

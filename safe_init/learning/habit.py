@@ -7,6 +7,7 @@ from scipy.spatial import KDTree
 
 from safe_init._arrays import Array, Mask
 from safe_init.learning.frame import some_rows
+from safe_init.learning.pursuit import telling_direction
 from safe_init.learning.surrogate import Surrogate, fit_surrogate
 
 _ROWS = 4000
@@ -21,17 +22,25 @@ _STRAIGHT = 0.25
 
 
 class Habit:
-    """Each action as a function of the state, and how far the rows z = (x, u) stray from it."""
+    """Each action as a function of the state, and how far the rows z = (x, u) stray from it.
+
+    Each of `views` shows an action against a direction along which its mean, or its spread, is curved.
+    """
 
     def __init__(self, z: Array, n_states: int, rng: np.random.Generator) -> None:
         self._n_states = n_states
-        z = z[some_rows(len(z), _ROWS, rng)]
+        self.views: list[Array] = []
+        z, axes = z[some_rows(len(z), _ROWS, rng)], np.eye(z.shape[1])
         x, self._laws = z[:, :n_states], {}
         for column in range(n_states, z.shape[1]):
             mean = fit_surrogate(x, z[:, column], rng=rng)
             dither = mean.errors(x, z[:, column])
             if dither.std() < min(_WIDE_DITHER * z[:, column].std(), _bend(mean, x) / _STRAIGHT):
                 self._laws[column] = _DitheredLaw(mean, x, dither)
+            off_plane = _off_plane(x, z[:, column])
+            for target in (off_plane, np.abs(off_plane)):
+                if (direction := telling_direction(x, target, rng)) is not None:
+                    self.views.append(np.vstack([direction @ axes[:n_states], axes[column]]))
 
     def untried(self, z: Array) -> Mask:
         """Whether each point's action is farther from the law than any that was logged near its state."""
@@ -43,9 +52,12 @@ class Habit:
 
 def _bend(mean: Surrogate, x: Array) -> float:
     """How far the law surely departs from a plane, leaving out the few rows that a fit may have chased."""
-    values, affine = mean.predict(x), np.c_[x, np.ones(len(x))]
-    departure = np.abs(values - affine @ np.linalg.lstsq(affine, values)[0])
-    return float(np.quantile(departure - mean.std(x), 1 - _FRINGE))
+    return float(np.quantile(np.abs(_off_plane(x, mean.predict(x))) - mean.std(x), 1 - _FRINGE))
+
+
+def _off_plane(x: Array, values: Array) -> Array:
+    affine = np.c_[x, np.ones(len(x))]
+    return values - affine @ np.linalg.lstsq(affine, values)[0]
 
 
 class _DitheredLaw:

@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 
@@ -37,6 +36,7 @@ class Learner:
     ) -> None:
         self.frame, self._beta, self._seed, self._tick = frame, beta, seed, tick
         self.notes: list[str] = []
+        self._habit: Habit | None = None
         # Over all the limits: by channel under a complete prior, and otherwise under None.
         self._findings: dict[int | None, Findings] = defaultdict(Findings)
         whole = self._fit_whole(prior)
@@ -53,7 +53,7 @@ class Learner:
     def envelope(self, point: Array, limits: Constraints, slabs: Array) -> Envelope:
         """Bounds over the covered part of the limits that also has |s·p| ≤ 1 for each row s of `slabs`.
 
-        Ask for the whole, with no slabs, first: each part keeps clear of the gaps that were found there.
+        Keep to one `point`, and ask for the whole first: each part keeps clear of the gaps found there.
         """
         frame, rng = self.frame, np.random.default_rng(self._seed)
         origin = frame.from_plant(point)
@@ -67,10 +67,10 @@ class Learner:
         if self.whole.structure.binding:
             H, h = self._cover_arguments(rows[wanted], H, h, findings, rng)
         else:
-            axes, habit, m = Axes(frame.names, point, frame.scale), self._habit, limits.n_inputs
-            coverage = Coverage(
-                rows[wanted], H, h, axes, rng, findings[None], m, lambda p: habit.untried(origin + p)
-            )
+            axes = Axes(frame.names, point, frame.scale)
+            if self._habit is None:
+                self._habit = Habit(rows, frame.n_states, np.random.default_rng(self._seed))
+            coverage = Coverage(rows[wanted], H, h, axes, rng, findings[None], limits.n_inputs, self._habit)
             H, h = coverage.H, coverage.h
         H, h = without_idle_faces(H, h)
         inside = wanted & satisfied(H, h + 1e-6, rows)
@@ -100,17 +100,15 @@ class Learner:
             outer_depths=depths[~wanted],
         )
 
-    @cached_property
-    def _habit(self) -> Habit:
-        return Habit(self.frame.z, self.frame.n_states, np.random.default_rng(self._seed))
-
     def _fit_whole(self, prior: Prior) -> Dynamics:
         structure = Structure.of(self.frame, prior)
+        is_action = np.arange(len(self.frame.scale)) >= self.frame.n_states
         if not structure.binding:
-            require_excitation(self.frame.z, self.frame.names)
+            require_excitation(self.frame.z, self.frame.names, is_action)
         for i, q in enumerate(structure.arguments if structure.binding else ()):
             if q is not None and len(view := unit_rows(q, self.frame.z)):
-                require_excitation(self.frame.z @ view.T, _argument_names(i, len(view)))
+                names = _argument_names(i, len(view))
+                require_excitation(self.frame.z @ view.T, names, np.abs(view) @ is_action > 0)
         return Dynamics.fit(self.frame, structure, np.ones(len(self.frame.z), bool), self._seed, self._tick)
 
     def _fit_for(self, rows: Mask) -> Dynamics:

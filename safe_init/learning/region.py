@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -13,6 +13,7 @@ from safe_init.errors import NotEnoughData
 from safe_init.learning.cuts import plain_directions, separating_faces, thin_directions, whitening
 from safe_init.learning.frame import satisfied, some_rows
 from safe_init.learning.gaps import find_gaps
+from safe_init.learning.habit import Habit
 from safe_init.learning.probes import corners, directions_in, spread_evenly, without_idle_faces
 
 _PROBES = 8000
@@ -50,6 +51,7 @@ class Findings:
     faces: list[tuple[Array, float]] = field(default_factory=list)
     missing: list[str] = field(default_factory=list)
     has_untried: bool = False
+    surrounds_rest: bool = False
 
 
 class Coverage:
@@ -57,7 +59,7 @@ class Coverage:
 
     Volumes are measured with evenly spread probes. An empty corner is cut at the last row, and where faces
     run out the sparsest move in. A gap is cut off with what lies behind it, and added to `findings`. The last
-    `n_inputs` columns are actions, and `untried` tells which points lie off the logging policy.
+    `n_inputs` columns are actions, and `habit` is the policy that chose them.
     """
 
     def __init__(
@@ -69,10 +71,11 @@ class Coverage:
         rng: np.random.Generator,
         findings: Findings,
         n_inputs: int = 0,
-        untried: Callable[[Array], Mask] = lambda points: np.zeros(len(points), dtype=bool),
+        habit: Habit | None = None,
     ) -> None:
-        self.H, self.h, self._findings, self._untried = H, h, findings, untried
+        self.H, self.h, self._findings, self._habit = H, h, findings, habit
         self._all_rows, self._axes, self._n_inputs, self._rng = rows, axes, n_inputs, rng
+        self._require_rows_at_rest()
         for face in findings.faces:
             self._add_face(*face)
         self._keep_rows_inside()
@@ -155,7 +158,8 @@ class Coverage:
         slanted = np.vstack([np.eye(len(whiten)), self._rng.standard_normal((16, len(whiten)))]) @ whiten
         directions = np.vstack([plain_directions(probes), slanted if len(whiten) > 1 else slanted[:0]])
         kept = np.ones(len(probes), dtype=bool)
-        for gap in find_gaps(self._rows, probes, directions, self._n_inputs, self._rng):
+        views = self._habit.views if self._habit else []
+        for gap in find_gaps(self._rows, probes, directions, self._n_inputs, views, self._rng):
             # What an earlier cut has mostly removed is judged afresh in the next round.
             if (gap.probes & kept).sum() >= 0.7 * gap.probes.sum():
                 where = self._axes.around(probes[gap.probes], probes)
@@ -166,12 +170,14 @@ class Coverage:
 
     def _cut_untried(self, probes: Array) -> bool:
         """Cut off actions far from the logging policy's; once there were many, down to the last corner."""
-        untried = self._untried(probes)
+        if self._habit is None:
+            return False
+        untried = self._habit.untried(probes)
         self._findings.has_untried |= bool(untried.mean() > _LARGE_CORNER)
         if not self._findings.has_untried:
             return False
         edge = 0.95 * corners(self.H, self.h, directions_in(whitening(probes), 200, self._rng))
-        hole = np.vstack([probes[untried], edge[self._untried(edge)]])
+        hole = np.vstack([probes[untried], edge[self._habit.untried(edge)]])
         if len(hole):
             where = "actions far from those of the feedback law that made the log"
             self._cut_off(hole, np.eye(hole.shape[1]), probes, where, tapers=False)
@@ -182,13 +188,18 @@ class Coverage:
     ) -> list[tuple[Array, float]]:
         if not hole.any(axis=1).all():
             self._findings.missing.insert(0, where)
-            raise self._refusal("the operating point lies in a gap")
+            self._findings.surrounds_rest = True
+            self._require_rows_at_rest()
         self._findings.missing.append(where)
         faces = list(separating_faces(hole, view, probes, self._rows, tapers=tapers))
         for face in faces:
             self._add_face(*face)
         self._most_faces += len(faces)
         return faces
+
+    def _require_rows_at_rest(self) -> None:
+        if self._findings.surrounds_rest:
+            raise self._refusal("the operating point lies in a gap")
 
     def _refusal(self, reason: str) -> NotEnoughData:
         where = "".join(f" No rows have {place}." for place in self._findings.missing[:1])

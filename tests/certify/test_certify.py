@@ -105,7 +105,8 @@ def test_a_dithered_feedback_log_certifies_only_its_band():
 
 
 def test_a_grid_of_samples_is_not_full_of_gaps():
-    z = np.stack(np.meshgrid(*[np.linspace(-1, 1, 13)] * 3), axis=-1).reshape(-1, 3) * [1, 1, 2]
+    levels = [np.linspace(-1, 1, count) for count in (11, 11, 21)]
+    z = np.stack(np.meshgrid(*levels), axis=-1).reshape(-1, 3) * [1, 1, 2]
     certificate = si.certify(log(z[:, :2], z[:, 2:]), LIMITS)
     assert certificate.evidence.outside_region == 0
     assert_holds_in_region(certificate)
@@ -202,6 +203,7 @@ FAR = np.hypot(*X.T) > 0.4
         (log(X, 0 * U), {}, si.NotEnoughData, "torque never changes"),
         (log(X, -X[:, 1:]), {}, si.NotEnoughData, "columns speed, torque are tied"),
         (log(X, np.sign(U)), {}, si.NotEnoughData, "torque takes only 2 values"),
+        (log(X, np.round(2 * U) / 2), {}, si.NotEnoughData, "only 9 values.*at least 20"),
         (log(X, U), {"seed": -1}, si.BadData, "seed must be"),
         (log(X[FAR], U[FAR]), {}, si.NotEnoughData, "operating point lies in a gap"),
         (log(np.abs(X) * 0.8 + [0.1, -0.4], U), {}, si.NotCertifiable, "one side .* in angle"),

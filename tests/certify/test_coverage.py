@@ -61,3 +61,41 @@ def test_a_smaller_region_keeps_clear_of_a_gap_that_it_holds_only_part_of():
     assert any("smaller than what the rows cover" in note for note in certificate.evidence.notes)
     z = np.random.default_rng(0).uniform(case.low, case.high, (200_000, 4))
     assert case.depth(z[certificate.limits.contains(z[:, :3], z[:, 3:])]).max() <= 0
+
+
+def uniform(columns, seed=0):
+    return np.random.default_rng(seed).uniform(-1, 1, (2000, columns))
+
+
+def certified_points(z):
+    limits = si.Constraints.box([-1] * (z.shape[1] - 1), 1, -1, 1)
+    return points_of_the_region(si.Archive(z[:, :-1], z[:, -1], z[:, :-1]), limits)
+
+
+def test_a_thin_orthant_is_cut_off():
+    def avoided(z):
+        return (z > [-0.5, -0.5, 0.74]).all(axis=1)
+
+    z = uniform(3)
+    assert not avoided(certified_points(z[~avoided(z)])).any()
+
+
+def test_no_smaller_region_is_certified_around_an_operating_point_in_a_gap():
+    z = uniform(3)
+    with pytest.raises(si.NotEnoughData, match="lies in a gap"):
+        certified_points(z[np.abs(z[:, 0] - 0.01) > 0.02])
+
+
+@pytest.mark.parametrize(
+    "law",
+    [
+        pytest.param(lambda s: (0.15 * np.sin(5 * s), 0.6), id="faint waves under a wide dither"),
+        pytest.param(lambda s: (-0.3 * s, 0.05 + 0.4 * np.abs(s)), id="dither that grows with the error"),
+    ],
+)
+def test_an_uneven_edge_of_the_tried_actions_is_found_along_an_oblique_direction(law):
+    z = uniform(5)
+    mean, width = law(z[:, :4].sum(axis=1) / 2)
+    inside = certified_points(np.c_[z[:, :4], mean + width * z[:, 4]])
+    mean, width = law(inside[:, :4].sum(axis=1) / 2)
+    assert (np.abs(inside[:, 4] - mean) > width).mean() < 0.02
