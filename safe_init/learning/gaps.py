@@ -45,18 +45,24 @@ def find_gaps(
     for direction in directions:
         for inside in _empty_intervals(rows @ direction, probes @ direction):
             yield Gap(inside, direction[None])
-    for i, view in enumerate(views + _views(rows, n_inputs)):
+    # The usual views go first: a slanted one sees only part of a plain gap, and its cut would hide the rest.
+    usual = _views(rows, n_inputs)
+    for i, view in enumerate(usual + views):
         # A ball should be round against the region's own shape.
         white = np.linalg.solve(np.linalg.cholesky(np.cov(view @ probes.T)), view)
         ball, size, patchiness = _empty_ball(rows @ white.T, probes @ white.T)
-        count, patchiness = (min(len(rows), _KEENEST), 1.0) if i < len(views) else (len(rows), patchiness)
-        # The orthant goes first: a ball inside it would leave its tip.
+        count, patchiness = (min(len(rows), _KEENEST), 1.0) if i >= len(usual) else (len(rows), patchiness)
+        hole = ball() if size > _many(count, len(probes), patchiness) else np.zeros(len(probes), dtype=bool)
         if len(view) in _CELLS:
             orthant, weight = _empty_orthant(rows @ view.T, probes @ view.T)
             if weight > _many(count, len(probes), patchiness, _MISSING_FROM_ORTHANT):
-                yield Gap(orthant, white)
-        if size > _many(count, len(probes), patchiness):
-            yield Gap(ball(), white)
+                # Where both see one hole, each may reach a part of its tip that the other misses.
+                if hole.any() and not (hole & orthant).any():
+                    yield Gap(orthant, white)
+                else:
+                    hole |= orthant
+        if hole.any():
+            yield Gap(hole, white)
 
 
 def _many(rows: int, probes: int, patchiness: float, missing: int = _MISSING_ROWS) -> float:
