@@ -160,8 +160,9 @@ class Coverage:
         kept = np.ones(len(probes), dtype=bool)
         views = self._habit.views if self._habit else []
         for gap in find_gaps(self._rows, probes, directions, self._n_inputs, views, self._rng):
-            # What an earlier cut has mostly removed is judged afresh in the next round.
-            if (gap.probes & kept).sum() >= 0.7 * gap.probes.sum():
+            # What an earlier cut has mostly removed is judged afresh in the next round. The rest of a gap in
+            # two columns is not, since it is real, and may by then be too small to find.
+            if (gap.probes & kept).sum() > (0 if len(gap.view) == 2 else 0.7 * gap.probes.sum()):
                 where = self._axes.around(probes[gap.probes], probes)
                 hole, tapers = probes[gap.probes & kept], len(gap.view) <= _SHARP_UP_TO
                 self._findings.faces += self._cut_off(hole, gap.view, probes, where, tapers=tapers)
