@@ -43,12 +43,10 @@ class Piece:
         self.successor, self.frame = successor, frame
         self.rows = with_limits(successor, action_limits(certificate.limits, frame))
         admissible = after_casts(with_limits(self.rows, state_limits(certificate.limits, frame)), frame)
-        self.solver: Projection | Newton | Interval
-        if certificate.model.n_inputs > 1:
-            self.solver = Projection(admissible, frame)
-        else:
-            flat = admissible.flattened(certificate.model.n_states)
-            self.solver = (Newton if flat.stacked[:, -1].any() else Interval)(flat, frame)
+        flat = admissible.flattened(certificate.model.n_states)
+        one_input = Newton if flat.stacked[:, -1].any() else Interval
+        method = one_input if certificate.model.n_inputs == 1 else Projection
+        self.solver = method(flat, frame)
 
     def safest(self, x: Array, known: Array) -> Array:
         """A safe action that float32 holds, if there is one to be found; otherwise `known`, which is safe."""

@@ -15,12 +15,10 @@ class Projection:
     """Projects on rows with room for rounding to the grid, and checks the rounded answer on the rows."""
 
     def __init__(self, rows: Rows, frame: Frame) -> None:
-        n = len(frame.T)
-        self.rows, self.frame = rows.flattened(n), frame
-        self.room = self.rows.change(frame.u_error) + 2 * TOLERANCE
-        self.programs = Programs(self.rows.tightened(self.room), frame)
-        self.u_eq, self.slopes = frame.origin[n:], np.asfortranarray(self.rows.F[:, n:])
-        self.rest = self.u_eq.tolist()
+        self.rows, self.frame = rows, frame
+        self.room = rows.change(frame.u_error) + 2 * TOLERANCE
+        self.programs = Programs(rows.tightened(self.room), frame)
+        self.slopes, self.rest = np.asfortranarray(rows.F[:, len(frame.T) :]), self.programs.u_eq.tolist()
         self.box = list(zip(frame.u_low.tolist(), frame.u_high.tolist(), strict=True))
 
     def nearest_one(self, x: list[float], u: list[float]) -> Array | None:
@@ -58,5 +56,5 @@ class Projection:
         if self.programs.is_curved:
             levels = self.rows.levels_at(x + action.tolist())
         else:
-            levels = at_rest + self.slopes.dot(action - self.u_eq)
+            levels = at_rest + self.slopes.dot(action - self.programs.u_eq)
         return levels.item(levels.argmax()) <= 0

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import combinations, product
 from typing import NamedTuple
 
@@ -46,23 +46,27 @@ def find_gaps(
         for inside in _empty_intervals(rows @ direction, probes @ direction):
             yield Gap(inside, direction[None])
     # The usual views go first: a slanted one sees only part of a plain gap, and its cut would hide the rest.
-    usual = _views(rows, n_inputs)
-    for i, view in enumerate(usual + views):
-        # A ball should be round against the region's own shape.
-        white = np.linalg.solve(np.linalg.cholesky(np.cov(view @ probes.T)), view)
-        ball, size, patchiness = _empty_ball(rows @ white.T, probes @ white.T)
-        count, patchiness = (min(len(rows), _KEENEST), 1.0) if i >= len(usual) else (len(rows), patchiness)
-        hole = ball() if size > _many(count, len(probes), patchiness) else np.zeros(len(probes), dtype=bool)
-        if len(view) in _CELLS:
-            orthant, weight = _empty_orthant(rows @ view.T, probes @ view.T)
-            if weight > _many(count, len(probes), patchiness, _MISSING_FROM_ORTHANT):
-                # Where both see one hole, each may reach a part of its tip that the other misses.
-                if hole.any() and not (hole & orthant).any():
-                    yield Gap(orthant, white)
-                else:
-                    hole |= orthant
-        if hole.any():
-            yield Gap(hole, white)
+    for view in _views(rows, n_inputs):
+        yield from _gaps_in_view(rows, probes, view, len(rows), _PATCHIEST)
+    for view in views:
+        yield from _gaps_in_view(rows, probes, view, min(len(rows), _KEENEST), 1)
+
+
+def _gaps_in_view(rows: Array, probes: Array, view: Array, count: int, patchiest: float) -> Iterator[Gap]:
+    """The large empty ball and orthant, judged as for `count` rows that are at most this patchy."""
+    # A ball should be round against the region's own shape.
+    white = np.linalg.solve(np.linalg.cholesky(np.cov(view @ probes.T)), view)
+    hole, patchiness = _empty_ball(rows @ white.T, probes @ white.T, count, patchiest)
+    if len(view) in _CELLS:
+        orthant, weight = _empty_orthant(rows @ view.T, probes @ view.T)
+        if weight > _many(count, len(probes), patchiness, _MISSING_FROM_ORTHANT):
+            # Where both see one hole, each may reach a part of its tip that the other misses.
+            if hole.any() and not (hole & orthant).any():
+                yield Gap(orthant, white)
+            else:
+                hole |= orthant
+    if hole.any():
+        yield Gap(hole, white)
 
 
 def _many(rows: int, probes: int, patchiness: float, missing: int = _MISSING_ROWS) -> float:
@@ -119,25 +123,25 @@ def _empty_orthant(logged: Array, probed: Array) -> tuple[Mask, float]:
     return fullest, most
 
 
-def _empty_ball(logged: Array, probed: Array) -> tuple[Callable[[], Mask], int, float]:
-    """The fullest ball that holds no row: a way to its hole, its count of probes, and the patchiness."""
+def _empty_ball(logged: Array, probed: Array, count: int, patchiest: float) -> tuple[Mask, float]:
+    """The probes in and around the fullest ball that holds no row, if it is large; and the patchiness."""
     rows, probes = KDTree(logged, balanced_tree=False), KDTree(probed, balanced_tree=False)
     radii = rows.query(probed[:_CENTRES])[0]
     widest = np.argsort(-radii)[: _CENTRES // 8]
     counts = probes.query_ball_point(probed[widest], radii[widest], return_length=True)
     between_probes = probes.query(probed[:_CENTRES], k=[2])[0]
     wider = np.quantile(radii, 0.85) / np.quantile(between_probes, 0.85)
+    patchiness = min(wider ** logged.shape[1] * len(logged) / len(probed), patchiest)
+    inside = np.zeros(len(probed), dtype=bool)
+    if counts.max() <= _many(count, len(probed), patchiness):
+        return inside, patchiness
     best = widest[counts.argmax()]
-
-    def hole() -> Mask:
-        """A hole is seldom round, so the empty balls that overlap this one are part of it."""
-        ball = np.array(probes.query_ball_point(probed[best], radii[best]))
-        members = ball[:: len(ball) // 400 + 1]
-        reach = rows.query(probed[members])[0]
-        wide = reach > 0.3 * radii[best]
-        inside = np.isin(np.arange(len(probed)), ball)
-        for neighbours in probes.query_ball_point(probed[members[wide]], reach[wide]):
-            inside[neighbours] = True
-        return inside
-
-    return hole, int(counts.max()), wider ** logged.shape[1] * len(logged) / len(probed)
+    ball = np.array(probes.query_ball_point(probed[best], radii[best]))
+    inside[ball] = True
+    # A hole is seldom round, so the empty balls that overlap this one are part of it.
+    members = ball[:: len(ball) // 400 + 1]
+    reach = rows.query(probed[members])[0]
+    wide = reach > 0.3 * radii[best]
+    for neighbours in probes.query_ball_point(probed[members[wide]], reach[wide]):
+        inside[neighbours] = True
+    return inside, patchiness

@@ -16,6 +16,15 @@ def points_of_the_region(archive, limits):
     return z[region.contains(*np.hsplit(z, [archive.n_states]))]
 
 
+def uniform(columns, seed=0):
+    return np.random.default_rng(seed).uniform(-1, 1, (2000, columns))
+
+
+def certified_points(z):
+    limits = si.Constraints.box([-1] * (z.shape[1] - 1), 1, -1, 1)
+    return points_of_the_region(si.Archive(z[:, :-1], z[:, -1], z[:, :-1]), limits)
+
+
 @pytest.mark.parametrize(
     ("kind", "seed"),
     [
@@ -52,9 +61,7 @@ def test_dither_that_narrows_with_the_state_covers_only_its_own_band():
 
 @pytest.mark.parametrize("seed", range(3))
 def test_evenly_spread_rows_cover_nearly_all_of_the_limits(seed):
-    z = np.random.default_rng(seed).uniform(-1, 1, (2000, 4))
-    limits = si.Constraints.box([-1] * 3, [1] * 3, -1, 1)
-    assert len(points_of_the_region(si.Archive(z[:, :3], z[:, 3], z[:, :3]), limits)) > 0.97 * 200_000
+    assert len(certified_points(uniform(4, seed))) > 0.97 * 200_000
 
 
 def test_a_smaller_region_keeps_clear_of_a_gap_that_it_holds_only_part_of():
@@ -63,15 +70,6 @@ def test_a_smaller_region_keeps_clear_of_a_gap_that_it_holds_only_part_of():
     assert any("smaller than what the rows cover" in note for note in certificate.evidence.notes)
     z = np.random.default_rng(0).uniform(case.low, case.high, (200_000, 4))
     assert case.depth(z[certificate.limits.contains(z[:, :3], z[:, 3:])]).max() <= 0
-
-
-def uniform(columns, seed=0):
-    return np.random.default_rng(seed).uniform(-1, 1, (2000, columns))
-
-
-def certified_points(z):
-    limits = si.Constraints.box([-1] * (z.shape[1] - 1), 1, -1, 1)
-    return points_of_the_region(si.Archive(z[:, :-1], z[:, -1], z[:, :-1]), limits)
 
 
 def test_a_thin_orthant_is_cut_off():
