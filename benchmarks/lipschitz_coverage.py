@@ -14,7 +14,7 @@ from scipy.stats import weibull_max
 from tqdm import tqdm
 
 from safe_init import SafeInitError, learn_lipschitz
-from safe_init.learning.level_set import largest_slopes
+from safe_init.learning.lipschitz.level_set import largest_slopes
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 import safe_init as si
-from safe_init._arrays import Array
+from safe_init._util.arrays import Array
 
 LIMITS = si.Constraints.box([-1, -1], [1, 1], -2, 2)
 SIZE = 0.002

@@ -18,7 +18,7 @@ from scipy.sparse import csr_array
 
 import lure_envs
 import safe_init as si
-from safe_init._arrays import Array, Mask
+from safe_init._util.arrays import Array, Mask
 from safe_init.synthesis.safe_set import enlarge
 
 SEEDS, TRANSITIONS, SAMPLES = 10, 2000, 200_000
@@ -135,7 +135,7 @@ def against_the_kernel(case: Case) -> tuple[si.Certificate, Callable[[Array], Ma
 
 def seconds_to_enlarge(certificate: si.Certificate) -> float:
     start = time.process_time()
-    enlarge(replace(certificate, polytope=None))
+    enlarge(replace(certificate.core, polytope=None))
     return time.process_time() - start
 
 

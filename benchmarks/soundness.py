@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 import safe_init as si
-from benchmarks.random_plants import FAIR, KINDS, TRAPS, attack, draw
-from safe_init.synthesis.ellipsoids import log_volume
+from safe_init.sets.ellipsoid import log_volume
+from tests.oracles.random_plants import FAIR, KINDS, TRAPS, attack, draw
 
 
 def trial(seed: int, kind: str, *, paper: bool = True) -> dict[str, object]:
@@ -30,7 +30,7 @@ def trial(seed: int, kind: str, *, paper: bool = True) -> dict[str, object]:
         row |= {"certified": True, "seconds": time.process_time() - start}
         row["violations"] = attack(case, certificate, seed)
         if oracle is not None:
-            row["volume"] = np.exp(log_volume(certificate) - log_volume(oracle))
+            row["volume"] = np.exp(log_volume(certificate.P) - log_volume(oracle.P))
     except si.SafeInitError as refusal:
         row |= {"seconds": time.process_time() - start, "refusal": str(refusal)}
     if paper and kind in TRAPS:

@@ -6,7 +6,7 @@ python -m benchmarks.units
 import numpy as np
 
 import safe_init as si
-from benchmarks.random_plants import draw
+from tests.oracles.random_plants import draw
 
 
 def change_in_safe_set(seed: int, kind: str) -> float | None:

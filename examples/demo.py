@@ -19,7 +19,7 @@ from tqdm import tqdm
 import safe_init as si
 from safe_init.bench import Problem
 from safe_init.bench.evaluation import Evaluation
-from safe_init.bench.referee import Referee
+from safe_init.bench.violation_monitor import ViolationMonitor
 from safe_init.sb3 import seed_agent
 
 # Pendulum-v1 comes with no prior: it is held upright within |θ| ≤ 0.5 and |ω| ≤ 2.
@@ -62,7 +62,7 @@ class Watch(BaseCallback):
 
 
 def certify(problem):
-    plant = Referee(problem)  # Counts violations on the plant itself.
+    plant = ViolationMonitor(problem)  # Counts violations on the plant itself.
     archive = si.collect(
         plant,
         2000,
@@ -81,7 +81,7 @@ def certify(problem):
 
 def train(problem, certificate, agent, steps):
     # With the same seed, both agents' episodes start from the same states, all in the safe set.
-    env = DummyVecEnv([lambda: Referee(problem, certificate)] * COPIES)
+    env = DummyVecEnv([lambda: ViolationMonitor(problem, certificate)] * COPIES)
     if agent == SEEDED:
         model = seed_agent(PPO, env, certificate, state=problem.state, seed=0, device="cpu", **PPO_SETTINGS)
     else:

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 import safe_init as si
 from lure_envs import PLANTS
-from safe_init.learning.level_set import largest_slopes
+from safe_init.learning.lipschitz.level_set import largest_slopes
 
 PLANT = PLANTS["Cubic"]()
 TRUE_CONSTANT = 0.7 * 3 * 0.75**2

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lure_envs.task import PlantSource, Task
-from safe_init._arrays import Array
+from safe_init._util.arrays import Array
 
 
 class LureEnv(Task, gym.Env):

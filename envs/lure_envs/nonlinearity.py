@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from safe_init._arrays import Array, numbers
+from safe_init._util.arrays import Array, numbers
 from safe_init.errors import BadData
 
 Nonlinearity = Callable[..., Any]

@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lure_envs.nonlinearity import Nonlinearity, check_channel, one_for_each
-from safe_init._arrays import Array, Mask, freeze, matrix, numbers, points, sizes, vector
-from safe_init.constraints import Constraints
+from safe_init._util.arrays import Array, Mask, freeze, matrix, numbers, points, sizes, vector
 from safe_init.errors import BadData
-from safe_init.model import LureModel
-from safe_init.prior import PerChannel, channel_arguments
+from safe_init.models.lure import LureModel
+from safe_init.models.prior import PerChannel, channel_arguments
+from safe_init.sets.constraints import Constraints
 
 
 @dataclass(frozen=True, eq=False, init=False)

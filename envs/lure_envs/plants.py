@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from lure_envs.plant import Plant
 from lure_envs.reactor import reactor
-from safe_init._arrays import Array
+from safe_init._util.arrays import Array
 from safe_init.errors import BadData
 
 MAX_MACHINES = 100

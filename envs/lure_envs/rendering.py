@@ -11,7 +11,7 @@ from matplotlib.patches import Rectangle
 from numpy.typing import NDArray
 
 from lure_envs.plant import Plant
-from safe_init._arrays import Array
+from safe_init._util.arrays import Array
 
 SAFE, BROKEN, GOAL, ACTION, ALLOWED = "#1f6fb4", "#d62728", "#e69f00", "#777777", "#e8f3e8"
 VIEW = 1.45  # half-widths shown on either side of the middle of the limits

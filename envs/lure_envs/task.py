@@ -12,10 +12,10 @@ from gymnasium.spaces import Box
 from numpy.typing import ArrayLike
 
 from lure_envs.plant import Plant
-from safe_init._arrays import Array, numbers, show, sizes
+from safe_init._util.arrays import Array, numbers, show, sizes
 from safe_init.errors import BadData
-from safe_init.model import LureModel
-from safe_init.prior import Prior
+from safe_init.models.lure import LureModel
+from safe_init.models.prior import Prior
 
 if TYPE_CHECKING:
     from lure_envs.rendering import Renderer

@@ -13,7 +13,7 @@ from gymnasium.vector.utils import batch_space
 from numpy.typing import ArrayLike
 
 from lure_envs.task import EPISODE_STEPS, PlantSource, Task
-from safe_init._arrays import Array, Mask
+from safe_init._util.arrays import Array, Mask
 from safe_init.errors import BadData
 
 

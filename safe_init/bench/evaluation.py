@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium.vector.utils import concatenate, create_empty_array
 
-from safe_init._arrays import Array
-from safe_init._signals import Actuator
+from safe_init._util.arrays import Array
 from safe_init.bench.problem import Problem
-from safe_init.bench.referee import Referee
+from safe_init.bench.violation_monitor import ViolationMonitor
 from safe_init.certificate import Certificate
+from safe_init.wrappers.signals import Actuator
 
 FIRST_SEED = 2**32  # Above any seed of a training environment.
 
@@ -28,7 +28,7 @@ class Evaluation:
 
     def __init__(self, problem: Problem, certificate: Certificate, episodes: int) -> None:
         self.certificate = certificate
-        self.envs = [Referee(problem, certificate) for _ in range(episodes)]
+        self.envs = [ViolationMonitor(problem, certificate) for _ in range(episodes)]
         self.actuator = Actuator(self.envs[0])
 
     def __call__(self, controller: Controller, *, shield: bool) -> Outcome:

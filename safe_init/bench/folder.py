@@ -7,7 +7,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from safe_init._files import write_atomically
+from safe_init._util.files import write_atomically
 from safe_init.bench.plan import Run, Settings
 from safe_init.bench.problem import Problem
 from safe_init.certificate import Certificate

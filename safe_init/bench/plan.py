@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any, NamedTuple
 
-from safe_init._arrays import sizes
+from safe_init._util.arrays import sizes
 from safe_init.errors import BadData
 
 ARMS = ("plain", "seeded", "shielded", "both")

@@ -7,7 +7,7 @@ import safe_init
 from safe_init.bench.evaluation import Evaluation, reference_returns
 from safe_init.bench.plan import Settings
 from safe_init.bench.problem import Problem
-from safe_init.bench.referee import Referee
+from safe_init.bench.violation_monitor import ViolationMonitor
 from safe_init.certificate import Certificate
 
 
@@ -22,7 +22,7 @@ def prepare(problem: Problem, settings: Settings) -> tuple[Certificate, dict[str
 
 
 def _certify(problem: Problem, steps: int) -> tuple[Certificate, dict[str, Any]]:
-    with Referee(problem) as env:
+    with ViolationMonitor(problem) as env:
         archive = safe_init.collect(
             env,
             steps,

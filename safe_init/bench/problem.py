@@ -11,12 +11,12 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from safe_init._arrays import Array
-from safe_init._signals import StateMap, StateReader
+from safe_init._util.arrays import Array
 from safe_init.certificate import Certificate
-from safe_init.constraints import Constraints
 from safe_init.errors import BadData
-from safe_init.prior import Prior
+from safe_init.models.prior import Prior
+from safe_init.sets.constraints import Constraints
+from safe_init.wrappers.signals import StateMap, StateReader
 
 _TRIAL_STEPS = 300
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 from matplotlib.figure import Figure
 
-from safe_init._files import write_atomically
+from safe_init._util.files import write_atomically
 from safe_init.bench import summaries
 from safe_init.bench.figures import panels
 

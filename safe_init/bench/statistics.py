@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from safe_init._arrays import Array
+from safe_init._util.arrays import Array
 
 RESAMPLES = 2000
 

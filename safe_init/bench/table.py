@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from safe_init._files import write_atomically
+from safe_init._util.files import write_atomically
 from safe_init.bench.plan import Run, Settings
 
 _OPTIONAL_COUNTS = [

@@ -19,11 +19,11 @@ from stable_baselines3.common.vec_env import DummyVecEnv
 from safe_init.bench.evaluation import Evaluation, Outcome
 from safe_init.bench.plan import OWN_NAMES, Run, Settings
 from safe_init.bench.problem import Problem
-from safe_init.bench.referee import Referee
+from safe_init.bench.violation_monitor import ViolationMonitor
 from safe_init.certificate import Certificate
 from safe_init.errors import BadData, SafeInitError
 from safe_init.sb3 import seed_agent
-from safe_init.shield.wrapper import Shield
+from safe_init.wrappers.shield.single import Shield
 
 PLAIN_ACTION_NOISE = 0.1  # SB3's TD3 and DDPG do not explore unless they are given noise.
 
@@ -33,7 +33,7 @@ def train(run: Run, problem: Problem, certificate: Certificate, settings: Settin
     chosen = copy.deepcopy(settings.of(run))
     hyperparameters = chosen["hyperparameters"]
     steps, copies = hyperparameters.pop("steps"), hyperparameters.pop("copies")
-    env: Any = DummyVecEnv([lambda: Referee(problem, certificate)] * copies)
+    env: Any = DummyVecEnv([lambda: ViolationMonitor(problem, certificate)] * copies)
     if run.shielded:
         env = Shield(env, certificate, state=problem.state, penalty=chosen["penalty"])
     with (

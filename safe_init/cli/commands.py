@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 import safe_init
-from safe_init._files import write_atomically
+from safe_init._util.files import write_atomically
 from safe_init.certificate import Certificate
 from safe_init.cli.config import LogTable, load_config
 from safe_init.cli.files import check_output, read_archive
@@ -14,7 +14,6 @@ from safe_init.cli.problem import certify_arguments
 from safe_init.data.archive import Archive
 from safe_init.errors import BadData, NotCertifiable
 from safe_init.evidence import RISK_CONFIDENCE
-from safe_init.learning.frame import rows_inside
 
 _PICTURE_FORMATS = (".png", ".pdf", ".svg")
 
@@ -33,7 +32,7 @@ def inspect(args: Namespace) -> int:
     for i, (name, values) in enumerate(zip(names, np.hstack([archive.x, archive.u]).T, strict=True)):
         role = "state " if i < archive.n_states else "action"
         print(f"  {name:<{width}}  {role}{values.min():>12.5g}{values.mean():>12.5g}{values.max():>12.5g}")
-    print(f"{rows_inside(constraints, archive).sum():,} of them start within the limits:")
+    print(f"{archive.within(constraints).sum():,} of them start within the limits:")
     used = constraints.normals != 0
     for row in np.lexsort([used.argmax(axis=1), used.sum(axis=1)]):
         print(f"  {constraints.describe(row, names)}")
@@ -111,7 +110,7 @@ def _compare(certificate: Certificate, archive: Archive) -> None:
 
     if certificate.model.continuous:
         raise BadData("The certificate is for continuous time, so logged steps cannot be compared with it.")
-    steps = archive[rows_inside(certificate.limits, archive)]
+    steps = archive[archive.within(certificate.limits)]
     if not len(steps):
         raise BadData("No step of the log starts within the certificate's limits, so it shows nothing.")
     misfits = int((~certificate.explains(steps.x, steps.u, steps.x_next)).sum())

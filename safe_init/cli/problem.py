@@ -6,11 +6,11 @@ from typing import Any, TypeVar
 import numpy as np
 
 from safe_init.cli.config import Config, Range, suggestion
-from safe_init.constraints import Constraints
 from safe_init.data.archive import Archive
 from safe_init.data.tables.names import array_of, folded, split_shift
 from safe_init.errors import BadData
-from safe_init.prior import Prior
+from safe_init.models.prior import Prior
+from safe_init.sets.constraints import Constraints
 
 T = TypeVar("T")
 

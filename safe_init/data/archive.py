@@ -14,9 +14,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from safe_init._arrays import Array, freeze, matrix, numbers, show, vector
-from safe_init._files import write_atomically
+from safe_init._util.arrays import Array, Mask, freeze, matrix, numbers, show, vector
+from safe_init._util.files import write_atomically
 from safe_init.errors import BadData
+from safe_init.sets.constraints import Constraints
+from safe_init.sets.polytope import satisfied
 
 FORMAT = "safe-init-rl archive"
 VERSION = 1
@@ -132,6 +134,11 @@ class Archive:
         skipped = f", {self.skipped} rows skipped" if self.skipped else ""
         names = f"states {list(self.state_names)}, actions {list(self.action_names)}"
         return f"Archive({len(self)} transitions, {names}{step}{skipped})"
+
+    def within(self, constraints: Constraints) -> Mask:
+        """Which rows have (x, u) within the constraints, up to rounding: float32(0.1) is above 0.1."""
+        rounding = 1e-7 * np.abs(constraints.b)
+        return satisfied(constraints.normals, constraints.b + rounding, np.hstack([self.x, self.u]))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write an `.npz` file to exactly `path`. A failed write leaves the earlier file whole."""

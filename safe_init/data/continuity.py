@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from safe_init._arrays import Array, Mask
+from safe_init._util.arrays import Array, Mask
 from safe_init.data.roles import END_FLAGS
 from safe_init.data.tables.cells import matches, text_of
 from safe_init.data.tables.names import folded

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from safe_init._arrays import Mask
+from safe_init._util.arrays import Mask
 from safe_init.data.archive import Archive
 from safe_init.data.continuity import on_the_beat, same_episode
 from safe_init.data.minari_sets import ID_PREFIX, is_minari, minari_table, with_action_bounds

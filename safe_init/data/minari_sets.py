@@ -12,7 +12,7 @@ import numpy as np
 from gymnasium.spaces import Box
 from numpy.typing import ArrayLike
 
-from safe_init._arrays import Array
+from safe_init._util.arrays import Array
 from safe_init.data.archive import Archive
 from safe_init.data.tables.arrays import array_table, leaves
 from safe_init.data.tables.names import listing

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from safe_init._arrays import Array, Mask
+from safe_init._util.arrays import Array, Mask
 from safe_init.data.roles import Roles
 from safe_init.data.tables.cells import read_numbers
 from safe_init.data.tables.clock import holds_numbers

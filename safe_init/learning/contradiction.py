@@ -3,10 +3,10 @@
 import numpy as np
 from scipy import stats
 
-from safe_init._arrays import Array
+from safe_init._util.arrays import Array
 from safe_init.errors import NotCertifiable
-from safe_init.learning.frame import Frame
 from safe_init.learning.noise import MATERIAL
+from safe_init.learning.normalized_data import NormalizedData
 
 _CHANCE = 1e-6
 _ROWS = 10_000
@@ -41,24 +41,24 @@ def depends_on(z: Array, errors: Array, resolution: float, reach: Array) -> bool
     return _regression(np.c_[z[:, freed], np.abs(z[:, freed])], np.abs(errors))[1] > 0
 
 
-def require_no_lag(frame: Frame, errors: Array) -> None:
+def require_no_lag(data: NormalizedData, errors: Array) -> None:
     """Raise if the last action still acts, and could do so much more than the smooth log shows.
 
     `errors` has a row for each of the frame's, and a column for each state.
     """
-    n = frame.n_states
-    follows = np.abs(frame.z[1:, :n] - frame.z[:-1, :n] - frame.step[:-1]).max(axis=1) < 1e-9
+    n = data.n_states
+    follows = np.abs(data.z[1:, :n] - data.z[:-1, :n] - data.step[:-1]).max(axis=1) < 1e-9
     now = 1 + np.flatnonzero(follows)[: 5 * _ROWS]
     # Sensor noise shows in the previous error, and is no lag.
-    known = np.c_[np.ones(len(now)), frame.z[now], errors[now - 1] / (errors.std(axis=0) + 1e-300)]
+    known = np.c_[np.ones(len(now)), data.z[now], errors[now - 1] / (errors.std(axis=0) + 1e-300)]
     if len(now) < 5 * known.shape[1]:
         return
-    targets = np.c_[errors[now], frame.z[now - 1, n:]]
+    targets = np.c_[errors[now], data.z[now - 1, n:]]
     leftovers, earlier_actions = np.hsplit(targets - known @ np.linalg.lstsq(known, targets)[0], [n])
-    for name, earlier in zip(frame.names[n:], earlier_actions.T, strict=True):
+    for name, earlier in zip(data.names[n:], earlier_actions.T, strict=True):
         # An agent can change an action by its whole range in one step.
         unseen = 1 - np.abs(earlier).max()
-        for target, leftover, error in zip(frame.names, leftovers.T, errors.T, strict=False):
+        for target, leftover, error in zip(data.names, leftovers.T, errors.T, strict=False):
             slope, beyond_chance = _regression(earlier[:, None], leftover)
             matters = abs(slope[0]) * unseen > max(np.abs(error).max() / 2, MATERIAL)
             if earlier.std() > 1e-6 and beyond_chance > _LAG_SHARE and matters:

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from safe_init._arrays import Array, Mask
+from safe_init._util.arrays import Array, Mask
 from safe_init.learning.contradiction import depends_on
-from safe_init.learning.frame import Frame
+from safe_init.learning.normalized_data import NormalizedData
+from safe_init.learning.regression.surrogate import Surrogate, fit_surrogate
 from safe_init.learning.structure import Structure, independent_rows
-from safe_init.learning.surrogate import Surrogate, fit_surrogate
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,9 +51,9 @@ class Dynamics:
 
     @classmethod
     def fit(
-        cls, frame: Frame, structure: Structure, rows: Mask, seed: int, tick: Callable[[], object]
+        cls, data: NormalizedData, structure: Structure, rows: Mask, seed: int, tick: Callable[[], object]
     ) -> Dynamics:
-        z, measured = frame.z[rows], structure.coordinates(frame)[rows]
+        z, measured = data.z[rows], structure.coordinates(data)[rows]
         channels, errors = [], np.empty_like(measured)
         for i, q in enumerate(structure.arguments):
             view, features = np.eye(z.shape[1]), None if q is None else unit_rows(q, z)
@@ -68,12 +68,12 @@ class Dynamics:
             tick()
         return cls(structure, tuple(channels), rows, measured, errors)
 
-    def contradicts_prior(self, frame: Frame) -> bool:
+    def contradicts_prior(self, data: NormalizedData) -> bool:
         """Whether the data depends on something that the declared structure rules out."""
-        z = frame.z[self.rows]
+        z = data.z[self.rows]
         # What enters a q is held to the data by that q's own coverage.
         freed = self.structure.binding & ~np.vstack([channel.view for channel in self.channels]).any(axis=0)
-        reach = np.where(freed, np.abs([frame.low, frame.high]).max(axis=0) - 1, 0.0).clip(0)
+        reach = np.where(freed, np.abs([data.low, data.high]).max(axis=0) - 1, 0.0).clip(0)
         return any(
             q is not None and depends_on(z, self.errors[:, i], self.structure.resolution(i), reach)
             for i, q in enumerate(self.structure.arguments)

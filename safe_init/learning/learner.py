@@ -9,20 +9,19 @@ from dataclasses import replace
 
 import numpy as np
 
-from safe_init._arrays import Array, Mask
-from safe_init.constraints import Constraints
+from safe_init._util.arrays import Array, Mask
 from safe_init.data.audit import require_excitation, rows_needed
 from safe_init.errors import NotEnoughData
-from safe_init.learning.band import Band, Domain
-from safe_init.learning.contradiction import require_no_lag
+from safe_init.learning.confidence_band import ConfidenceBand, Domain
+from safe_init.learning.coverage.behavior_policy import BehaviorPolicy
+from safe_init.learning.coverage.region import Axes, Coverage, Findings
 from safe_init.learning.dynamics import Dynamics, unit_rows
-from safe_init.learning.envelope import Envelope
-from safe_init.learning.frame import Frame, satisfied
-from safe_init.learning.habit import Habit
-from safe_init.learning.probes import spread_evenly, without_idle_faces
-from safe_init.learning.region import Axes, Coverage, Findings
+from safe_init.learning.normalized_data import NormalizedData
+from safe_init.learning.region_fit import RegionFit
 from safe_init.learning.structure import Structure
-from safe_init.prior import Prior
+from safe_init.models.prior import Prior
+from safe_init.sets.constraints import Constraints
+from safe_init.sets.polytope import remove_redundant, sample_polytope, satisfied
 
 # A fit is renewed for a part that holds less than this share of its rows: far rows blur the near ones.
 _REFIT = 0.5
@@ -32,33 +31,32 @@ class Learner:
     """Fits the whole frame at once; `notes` says what the data made of the prior."""
 
     def __init__(
-        self, frame: Frame, prior: Prior, beta: float, seed: int, tick: Callable[[], object]
+        self, data: NormalizedData, prior: Prior, beta: float, seed: int, tick: Callable[[], object]
     ) -> None:
-        self.frame, self._beta, self._seed, self._tick = frame, beta, seed, tick
+        self.data, self._beta, self._seed, self._tick = data, beta, seed, tick
         self.notes: list[str] = []
-        self._habit: Habit | None = None
+        self._behavior: BehaviorPolicy | None = None
         # Over all the limits: by channel under a complete prior, and otherwise under None.
         self._findings: dict[int | None, Findings] = defaultdict(Findings)
         whole = self._fit_whole(prior)
-        if whole.contradicts_prior(frame):
+        if whole.contradicts_prior(data):
             self.notes.append(
                 "the data contradicts the declared structure, so q was learned, and only what the rows "
                 "cover in all of (x, u) is certified"
             )
             whole = self._fit_whole(replace(prior, Cq=None, Dq=None))
         self.whole, self._fits = whole, [whole]
-        self._noise = whole.errors @ whole.structure.basis.T
-        require_no_lag(frame, self._noise)
+        self.errors = whole.errors @ whole.structure.basis.T
 
-    def envelope(self, point: Array, limits: Constraints, slabs: Array) -> Envelope:
+    def envelope(self, point: Array, limits: Constraints, slabs: Array) -> RegionFit:
         """Bounds over the covered part of the limits that also has |s·p| ≤ 1 for each row s of `slabs`.
 
         Keep to one `point`, and ask for the whole first: each part keeps clear of the gaps found there.
         """
-        frame, rng = self.frame, np.random.default_rng(self._seed)
-        origin = frame.from_plant(point)
-        rows = frame.z - origin
-        H = np.vstack([limits.normals * frame.scale, slabs, -slabs])
+        data, rng = self.data, np.random.default_rng(self._seed)
+        origin = data.from_plant(point)
+        rows = data.z - origin
+        H = np.vstack([limits.normals * data.scale, slabs, -slabs])
         h = np.r_[limits.b - limits.normals @ point, np.ones(2 * len(slabs))]
         H, h = H / np.linalg.norm(H, axis=1, keepdims=True), h / np.linalg.norm(H, axis=1)
         wanted = satisfied(H, h + 1e-6, rows)
@@ -67,12 +65,14 @@ class Learner:
         if self.whole.structure.binding:
             H, h = self._cover_arguments(rows[wanted], H, h, findings, rng)
         else:
-            axes = Axes(frame.names, point, frame.scale)
-            if self._habit is None:
-                self._habit = Habit(rows, frame.n_states, np.random.default_rng(self._seed))
-            coverage = Coverage(rows[wanted], H, h, axes, rng, findings[None], limits.n_inputs, self._habit)
+            axes = Axes(data.names, point, data.scale)
+            if self._behavior is None:
+                self._behavior = BehaviorPolicy(rows, data.n_states, np.random.default_rng(self._seed))
+            coverage = Coverage(
+                rows[wanted], H, h, axes, rng, findings[None], limits.n_inputs, self._behavior
+            )
             H, h = coverage.H, coverage.h
-        H, h = without_idle_faces(H, h)
+        H, h = remove_redundant(H, h)
         inside = wanted & satisfied(H, h + 1e-6, rows)
         if inside.sum() < rows_needed(len(origin)):
             raise NotEnoughData(
@@ -80,42 +80,42 @@ class Learner:
             )
 
         dynamics = self._fit_for(wanted)
-        domain = Domain(origin, H, h, rows[inside], spread_evenly(H, h, rows[inside], 500, rng))
+        domain = Domain(origin, H, h, rows[inside], sample_polytope(H, h, rows[inside], 500, rng))
         measured, errors = dynamics.measured[inside[dynamics.rows]], dynamics.errors[inside[dynamics.rows]]
         bands = tuple(
-            Band(channel, domain, measured[:, i], errors[:, i], self._beta, self._seed)
+            ConfidenceBand(channel, domain, measured[:, i], errors[:, i], self._beta, self._seed)
             for i, channel in enumerate(dynamics.channels)
         )
         self._tick()
         depths = 1 - (np.argsort(np.argsort(np.abs(rows @ slabs.T).max(axis=1, initial=0.0))) / len(rows))
-        return Envelope(
-            frame,
+        return RegionFit(
+            data,
             dynamics,
             point,
             domain,
-            frame.index[inside],
+            data.index[inside],
             bands,
             tuple(place for found in findings.values() for place in found.missing),
-            outer_errors=self._noise[~wanted],
+            outer_errors=self.errors[~wanted],
             outer_depths=depths[~wanted],
         )
 
     def _fit_whole(self, prior: Prior) -> Dynamics:
-        structure = Structure.of(self.frame, prior)
-        is_action = np.arange(len(self.frame.scale)) >= self.frame.n_states
+        structure = Structure.of(self.data, prior)
+        is_action = np.arange(len(self.data.scale)) >= self.data.n_states
         if not structure.binding:
-            require_excitation(self.frame.z, self.frame.names, is_action)
+            require_excitation(self.data.z, self.data.names, is_action)
         for i, q in enumerate(structure.arguments if structure.binding else ()):
-            if q is not None and len(view := unit_rows(q, self.frame.z)):
+            if q is not None and len(view := unit_rows(q, self.data.z)):
                 names = _argument_names(i, len(view))
-                require_excitation(self.frame.z @ view.T, names, np.abs(view) @ is_action > 0)
-        return Dynamics.fit(self.frame, structure, np.ones(len(self.frame.z), bool), self._seed, self._tick)
+                require_excitation(self.data.z @ view.T, names, np.abs(view) @ is_action > 0)
+        return Dynamics.fit(self.data, structure, np.ones(len(self.data.z), bool), self._seed, self._tick)
 
     def _fit_for(self, rows: Mask) -> Dynamics:
         closest = min((fit for fit in self._fits if fit.rows[rows].all()), key=lambda fit: fit.rows.sum())
         if rows.sum() >= _REFIT * closest.rows.sum():
             return closest
-        self._fits.append(Dynamics.fit(self.frame, closest.structure, rows, self._seed, self._tick))
+        self._fits.append(Dynamics.fit(self.data, closest.structure, rows, self._seed, self._tick))
         return self._fits[-1]
 
     def _cover_arguments(
@@ -123,15 +123,15 @@ class Learner:
     ) -> tuple[Array, Array]:
         """Under a complete prior only each q need be covered, but the data bounds infinite limits."""
         d = rows.shape[1]
-        open_sides = np.vstack([-np.eye(d), np.eye(d)])[self.frame.open.ravel()]
+        open_sides = np.vstack([-np.eye(d), np.eye(d)])[self.data.open.ravel()]
         ends = (rows @ open_sides.T).max(axis=0, initial=0.0)
         if (ends <= 0).any():
-            name = self.frame.names[np.abs(open_sides[ends.argmin()]).argmax()]
+            name = self.data.names[np.abs(open_sides[ends.argmin()]).argmax()]
             raise NotEnoughData(f"Data is missing: {name} has no limit, and no rows, on one side of rest.")
         H, h = np.vstack([H, open_sides]), np.r_[h, ends]
         for i, channel in enumerate(self.whole.channels):
             if size := len(channel.view):
-                scale = 1 / np.abs(channel.view / self.frame.scale).max(axis=1)
+                scale = 1 / np.abs(channel.view / self.data.scale).max(axis=1)
                 axes = Axes(_argument_names(i, size), np.zeros(size), scale)
                 q = rows @ channel.view.T
                 coverage = Coverage(q, np.zeros((0, size)), np.zeros(0), axes, rng, findings[i])

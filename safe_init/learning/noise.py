@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from scipy import stats
 
-from safe_init._arrays import Array
+from safe_init._util.arrays import Array
 from safe_init.errors import NotEnoughData
 from safe_init.evidence import RISK_CONFIDENCE
 from safe_init.learning.structure import RESOLUTION

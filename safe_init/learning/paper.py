@@ -5,33 +5,23 @@ This is for reproduction and comparison. docs/paper.md lists the data on which i
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
-from safe_init._arrays import Array, Mask, matrix
-from safe_init.errors import BadData, NotCertifiable, NotEnoughData
-from safe_init.learning.level_set import KERNELS, cross_validate, largest_slopes, level_set
-from safe_init.learning.lipschitz_bound import LipschitzEstimate, flat_density
-from safe_init.model import LureModel
-from safe_init.prior import Prior, channel_arguments
+from safe_init._util.arrays import Array, Mask, matrix
+from safe_init.data.archive import Archive
+from safe_init.learning.lipschitz.algorithm_1 import algorithm_1, check_size
+from safe_init.learning.lipschitz.bound import LipschitzEstimate
+from safe_init.models.lure import LureModel
+from safe_init.models.prior import Prior, channel_arguments
 
-if TYPE_CHECKING:
-    from safe_init.data.archive import Archive
-
-LEVEL = 1e-4
-BOOTSTRAPS = 100
-MOST_ROWS = 20_000  # Every pair of rows gives a slope.
-_FEWEST_ROWS = 4
 _PRUNED = 400.0  # ARD's precision for a weight of 0.05 on standardised data: smaller ones are dropped.
-_BANDWIDTHS = np.geomspace(1 / 200, 1 / 2, 13)  # In units of the slopes' range.
 
 
 def paper_model(
     archive: Archive, prior: Prior | None, x_eq: Array, u_eq: Array, *, beta: float, seed: int | None
 ) -> tuple[LureModel, tuple[LipschitzEstimate, ...]]:
     """The paper's model, with no region and no disturbance, and the estimate for each column of G."""
-    _check_size(len(archive))
+    check_size(len(archive))
     prior, rng = prior or Prior(), np.random.default_rng(seed)
     x, u, x_next = archive.x - x_eq, archive.u - u_eq, archive.x_next - x_eq
     n, z = x.shape[1], np.hstack([x, u])
@@ -77,31 +67,6 @@ def relevant_inputs(z: Array, phi: Array) -> Mask:
     return np.asarray(fit.coef_ != 0)
 
 
-def algorithm_1(
-    q: Array,
-    phi: Array,
-    *,
-    beta: float,
-    level: float = LEVEL,
-    bootstraps: int = BOOTSTRAPS,
-    rng: np.random.Generator,
-) -> LipschitzEstimate:
-    """Lines 2 to 16: L̂ = |W*| + |w*|, from the level set of the slopes' density and its bootstrap."""
-    _check_size(len(q))
-    _check_single_valued(q, phi)
-    slopes = largest_slopes(q, phi)
-    if not slopes.any():
-        return LipschitzEstimate(0.0, 0.0, flat_density())
-    kernel, bandwidth = choose_kernel(slopes, rng)
-    found = level_set(slopes, kernel, bandwidth, level, beta=beta, bootstraps=bootstraps, rng=rng)
-    return LipschitzEstimate(abs(found.edge) + found.margin, 0.0, found.density)
-
-
-def choose_kernel(slopes: Array, rng: np.random.Generator) -> tuple[str, float]:
-    """Line 6: the cross-validated kernel and bandwidth."""
-    return cross_validate(slopes, KERNELS, max(np.ptp(slopes), 1e-6 * slopes.max()) * _BANDWIDTHS, rng)
-
-
 def _relevant_or_all(z: Array, phi: Array) -> Mask:
     """With no input left there would be no slope to take, so then none is dropped."""
     relevant = relevant_inputs(z, phi)
@@ -117,27 +82,3 @@ def _linear_part(prior: Prior, x: Array, u: Array, x_next: Array) -> tuple[Array
     free = np.repeat([prior.A is None, prior.B is None], [n, m])
     both[:, free] = np.linalg.lstsq(z[:, free], x_next - z @ both.T)[0].T
     return both[:, :n], both[:, n:]
-
-
-def _check_size(rows: int) -> None:
-    if rows < _FEWEST_ROWS:
-        raise NotEnoughData(f"Too few samples: the paper's method needs {_FEWEST_ROWS} rows, but has {rows}.")
-    if rows > MOST_ROWS:
-        raise BadData(
-            f"The paper's method compares every pair of rows, so it takes at most {MOST_ROWS:,}, but has "
-            f"{rows:,}. Pass fewer, or use method='auto'."
-        )
-
-
-def _check_single_valued(q: Array, phi: Array) -> None:
-    """Copies of a row are harmless, but two values at one q make (12) divide by zero."""
-    _, first, group = np.unique(q, axis=0, return_index=True, return_inverse=True)
-    if len(first) == 1:
-        raise NotEnoughData("Every row of q is the same, so there is no slope to take.")
-    differs = np.abs(phi - phi[first[group]]) > 1e-12 * np.abs(phi).max()
-    if differs.any():
-        row = int(differs.argmax())
-        raise NotCertifiable(
-            f"Samples {first[group[row]]} and {row} have the same q but different values of φ, so the "
-            "paper's slope between them is infinite. method='auto' allows for noise."
-        )

@@ -11,9 +11,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.optimize import linprog
 
-from safe_init._arrays import Array
+from safe_init._util.arrays import Array
 from safe_init.errors import SolverFailed
-from safe_init.learning.band import Band
+from safe_init.learning.confidence_band import ConfidenceBand
 
 # An offset acts even at rest, so it costs more than a gain that gives the same mean bound.
 _GAIN_COST, _OFFSET_COST = 0.5, 2.0
@@ -30,7 +30,7 @@ class Sector:
         return self.gain * np.linalg.norm(p @ self.metric.T, axis=1)
 
 
-def fit_sector(band: Band, *, allowance: float, flat: bool) -> Sector:
+def fit_sector(band: ConfidenceBand, *, allowance: float, flat: bool) -> Sector:
     """The narrowest sector that holds the estimate, and the whole band to within `allowance`.
 
     A `flat` one has no gain, which suits a nonlinearity that is steep but small, such as friction.

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from safe_init._arrays import Array, matrix
-from safe_init.learning.frame import Frame
-from safe_init.prior import Prior, channel_arguments
+from safe_init._util.arrays import Array, matrix
+from safe_init.learning.normalized_data import NormalizedData
+from safe_init.models.prior import Prior, channel_arguments
 
 # Differences below this share of a half-range may be float32 rounding.
 RESOLUTION = 1e-6
@@ -33,23 +33,23 @@ class Structure:
     binding: bool
 
     @classmethod
-    def of(cls, frame: Frame, prior: Prior) -> Structure:
-        n, d = frame.n_states, len(frame.scale)
+    def of(cls, data: NormalizedData, prior: Prior) -> Structure:
+        n, d = data.n_states, len(data.scale)
         A = np.eye(n) if prior.A is None else matrix("The prior's A", prior.A, n, n)
         B = np.zeros((n, d - n)) if prior.B is None else matrix("The prior's B", prior.B, n, d - n)
         G = np.zeros((n, 0)) if prior.G is None else matrix("The prior's G", prior.G, rows=n)
-        G = G / frame.scale[:n, None]
-        known = np.hstack([A - np.eye(n), B]) * frame.scale / frame.scale[:n, None]
+        G = G / data.scale[:n, None]
+        known = np.hstack([A - np.eye(n), B]) * data.scale / data.scale[:n, None]
         declared = G[:, independent_rows(G.T, _APART)]
         basis = _completed(declared)
         if not prior.is_complete:
-            basis = _aligned(basis, declared.shape[1], frame)
-        arguments = _arguments(frame, prior, G, basis) if prior.declares_q else (None,) * n
+            basis = _aligned(basis, declared.shape[1], data)
+        arguments = _arguments(data, prior, G, basis) if prior.declares_q else (None,) * n
         return cls(known, basis, declared.shape[1], arguments, prior.is_complete)
 
-    def coordinates(self, frame: Frame) -> Array:
+    def coordinates(self, data: NormalizedData) -> Array:
         """c for every row: section IV-A's G†(x⁺ − Ax − Bu), and what G† would hide."""
-        return (frame.step - frame.z @ self.known.T) @ np.linalg.inv(self.basis).T
+        return (data.step - data.z @ self.known.T) @ np.linalg.inv(self.basis).T
 
     def resolution(self, channel: int) -> float:
         return RESOLUTION * float(np.abs(np.linalg.inv(self.basis)[channel]).sum())
@@ -76,11 +76,11 @@ def _completed(columns: Array) -> Array:
     return columns
 
 
-def _aligned(basis: Array, n_declared: int, frame: Frame) -> Array:
+def _aligned(basis: Array, n_declared: int, data: NormalizedData) -> Array:
     """Learn G: a residual that is a mix of larger ones joins their columns, instead of being a channel."""
-    stride = len(frame.z) // 20_000 + 1
-    design = np.c_[np.ones(len(frame.z)), frame.z][::stride]
-    c = np.linalg.solve(basis, frame.step[::stride].T).T
+    stride = len(data.z) // 20_000 + 1
+    design = np.c_[np.ones(len(data.z)), data.z][::stride]
+    c = np.linalg.solve(basis, data.step[::stride].T).T
     residual = c - design @ np.linalg.lstsq(design, c)[0]
     size = np.abs(residual).max(axis=0) * np.linalg.norm(basis, axis=0)
     basis = basis.copy()
@@ -96,13 +96,13 @@ def _aligned(basis: Array, n_declared: int, frame: Frame) -> Array:
     return basis
 
 
-def _arguments(frame: Frame, prior: Prior, G: Array, basis: Array) -> tuple[Array, ...]:
+def _arguments(data: NormalizedData, prior: Prior, G: Array, basis: Array) -> tuple[Array, ...]:
     """For each channel, the q of every declared column of G that feeds it."""
-    n, d = frame.n_states, len(frame.scale)
+    n, d = data.n_states, len(data.scale)
     listed = [len(part) for part in (prior.Cq, prior.Dq) if isinstance(part, tuple)]
     count = max(listed, default=1) if prior.G is None else G.shape[1]
     Cq, Dq = channel_arguments(prior.Cq, prior.Dq, count, n, d - n)
-    qs = [np.hstack(pair) * frame.scale for pair in zip(Cq, Dq, strict=True)]
+    qs = [np.hstack(pair) * data.scale for pair in zip(Cq, Dq, strict=True)]
     feeds = np.ones((n, count), dtype=bool)
     if prior.G is not None:
         share = np.abs(np.linalg.solve(basis, G)) * np.linalg.norm(basis, axis=0)[:, None]

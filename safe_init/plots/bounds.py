@@ -3,11 +3,10 @@
 import numpy as np
 from matplotlib.axes import Axes
 
-from safe_init._arrays import Array
+from safe_init._util.arrays import Array
 from safe_init.certificate import Certificate
 from safe_init.data.archive import Archive
 from safe_init.errors import BadData
-from safe_init.learning.frame import rows_inside
 from safe_init.plots import style
 from safe_init.plots.sets import ellipsoid_root
 
@@ -89,7 +88,7 @@ def _checked_steps(certificate: Certificate, archive: Archive | None) -> Archive
     style.check_sizes(certificate, archive)
     if archive is None or certificate.model.continuous:
         return None
-    return archive[rows_inside(certificate.limits, archive)] or None
+    return archive[archive.within(certificate.limits)] or None
 
 
 def _residual(certificate: Certificate, steps: Archive) -> Array:

@@ -5,11 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.axes import Axes
 
-from safe_init._arrays import Array
+from safe_init._util.arrays import Array
 from safe_init.certificate import Certificate
 from safe_init.data.archive import Archive
 from safe_init.errors import BadData
-from safe_init.learning.frame import rows_inside
 from safe_init.plots import style
 from safe_init.plots.shadows import ellipsoid_shadow, outer_shadow, polytope_shadow, reach_along
 
@@ -102,7 +101,7 @@ def _draw_surroundings(
         high = np.where(most < worth_showing, np.maximum(high, most), high)
     if archive is not None:
         across, up = view @ np.hstack([archive.x, archive.u]).T
-        used = rows_inside(certificate.limits, archive)
+        used = archive.within(certificate.limits)
         style.scatter(ax, across[~used], up[~used], label="data left out", colour="#BBBBBB")
         style.scatter(ax, across[used], up[used], label="data")
     ax.plot(*centre, "k+", zorder=5)

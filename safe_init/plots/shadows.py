@@ -6,7 +6,7 @@ import numpy as np
 from scipy.optimize import linprog
 from scipy.spatial import ConvexHull
 
-from safe_init._arrays import Array, Mask
+from safe_init._util.arrays import Array, Mask
 
 _DIRECTIONS = 48
 _ROUNDS = 30  # For each dimension that the view hides, up to four.

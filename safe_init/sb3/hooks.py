@@ -13,9 +13,9 @@ from stable_baselines3.common.callbacks import BaseCallback, CallbackList, EvalC
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
-from safe_init._layers import is_shielded
 from safe_init.errors import BadData
 from safe_init.sb3.owner import Owner
+from safe_init.wrappers.layers import is_shielded
 
 ENTROPY_SHARE = 0.05  # SAC's first entropy coefficient, in standard deviations of the reward.
 

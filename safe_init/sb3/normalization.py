@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,9 +12,6 @@ from stable_baselines3.common.vec_env import VecNormalize
 from torch import nn
 
 from safe_init.sb3.owner import Owner
-
-if TYPE_CHECKING:
-    from safe_init.sb3.seed import Seed
 
 
 def clip_of(normalizer: VecNormalize) -> float:
@@ -32,10 +29,9 @@ def take_over_clipping(normalizer: VecNormalize) -> None:
 class Normalization(nn.Module):
     """The statistics of the model's VecNormalize as they are now; without one, as they were when saved."""
 
-    def __init__(self, seed: Seed, owner: Owner) -> None:
+    def __init__(self, space: Any, keys: list[str] | None, clip: float, owner: Owner) -> None:
         super().__init__()
-        self.owner, self.limit, self.keys = owner, seed.clip, seed.normalized_keys
-        space: Any = seed.raw_space
+        self.owner, self.limit, self.keys = owner, clip, keys
         shapes = [space.shape] if self.keys is None else [space[key].shape for key in self.keys]
         for i, shape in enumerate(shapes):
             self.register_buffer(f"moments{i}", torch.tensor(np.array([np.zeros(shape), np.ones(shape)])))

@@ -14,11 +14,11 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import nn
 
-from safe_init._signals import StateReader
 from safe_init.errors import BadData
 from safe_init.sb3.certified_policy import CertifiedPolicy
 from safe_init.sb3.normalization import Normalization
 from safe_init.sb3.owner import Owner
+from safe_init.wrappers.signals import StateReader
 
 FORMAT = 1
 EDGE = 1e-4  # tanh never reaches ±1, so a squashed policy starts this far inside.
@@ -66,7 +66,11 @@ class SeedAction(nn.Module):
         self.seed = seed
         self.owner = Owner.find()
         self.feedback = CertifiedPolicy(seed)
-        self.normalization = Normalization(seed, self.owner) if seed.normalized else None
+        self.normalization = (
+            Normalization(seed.raw_space, seed.normalized_keys, seed.clip, self.owner)
+            if seed.normalized
+            else None
+        )
         low, high = (torch.tensor(end.ravel()).double() for end in (action_space.low, action_space.high))
         self.register_buffer("middle", (high + low) / 2)
         self.register_buffer("half_range", (high - low) / 2)

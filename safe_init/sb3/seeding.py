@@ -18,17 +18,18 @@ from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecNormalize
 from stable_baselines3.sac.policies import SACPolicy
 from stable_baselines3.td3.policies import TD3Policy
 
-from safe_init._layers import is_shielded, of_shields, wrappers
-from safe_init._signals import Actuator, StateMap, StateReader
 from safe_init.certificate import Certificate
+from safe_init.certificate.action_noise import exploration_std
 from safe_init.errors import BadData
 from safe_init.sb3.normalization import clip_of
 from safe_init.sb3.off_policy import SeededSACPolicy, SeededTD3Policy
 from safe_init.sb3.on_policy import SeededActorCriticPolicy
 from safe_init.sb3.seed import Seed
-from safe_init.seeding.exploration import ellipsoid_extent, exploration_std
-from safe_init.seeding.fit import check_same_shield, check_seedable, state_map
-from safe_init.shield.wrapper import Shield
+from safe_init.sets.ellipsoid import half_widths
+from safe_init.wrappers.layers import is_shielded, of_shields, wrappers
+from safe_init.wrappers.seedable import check_same_shield, check_seedable, state_map
+from safe_init.wrappers.shield.single import Shield
+from safe_init.wrappers.signals import Actuator, StateMap, StateReader
 
 Model = TypeVar("Model", bound=BaseAlgorithm)
 
@@ -99,9 +100,7 @@ def seed_agent(
         u_eq=certificate.u_eq.tolist(),
         std=std.tolist(),
         sets_log_std="log_std_init" not in policy_kwargs,
-        extent=ellipsoid_extent(certificate).tolist()
-        if sees_state and policy in (None, "MlpPolicy")
-        else None,
+        extent=half_widths(certificate.P).tolist() if sees_state and policy in (None, "MlpPolicy") else None,
         raw_space=raw_space,
         state=state,
         normalized=normalizer is not None,

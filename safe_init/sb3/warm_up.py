@@ -8,7 +8,7 @@ import torch
 from stable_baselines3.common.vec_env import VecNormalize
 from torch import nn
 
-from safe_init._arrays import Array, Mask
+from safe_init._util.arrays import Array, Mask
 
 FIRST_TETHER = 0.05  # In half-ranges of the action.
 DOUBLING = 500  # The tether's length doubles in this many updates,

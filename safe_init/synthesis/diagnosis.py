@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from safe_init._arrays import show
+from safe_init._util.arrays import show
 from safe_init.errors import NotCertifiable, SolverFailed
-from safe_init.synthesis.ellipsoids import SLOW_SPEEDS, Ellipsoids, Obstacle
+from safe_init.synthesis.decay_rate import SLOW_SPEEDS, DecayRateSearch, InfeasibilityCause
 
 # An input that moves a mode by less than this share of the plant's fastest motion does not control it.
 _NO_AUTHORITY = 1e-3
@@ -20,10 +20,10 @@ class Diagnosis(NamedTuple):
     is_noise: bool = False
 
 
-def diagnose(ellipsoids: Ellipsoids, alpha: float | None, state_names: Sequence[str]) -> Diagnosis:
+def diagnose(ellipsoids: DecayRateSearch, alpha: float | None, state_names: Sequence[str]) -> Diagnosis:
     """Explain why `ellipsoids` found nothing at `alpha`, or at any rate if that is None."""
     outcomes = ellipsoids.tried.values() if alpha is None else [ellipsoids.tried[alpha]]
-    if all(outcome is Obstacle.SOLVER for outcome in outcomes):
+    if all(outcome is InfeasibilityCause.SOLVER for outcome in outcomes):
         return Diagnosis(_solver_failed())
     if alpha is not None and (largest := ellipsoids.largest()):
         return Diagnosis(_infeasible(_wrong_rate(ellipsoids, alpha, largest.alpha)))
@@ -31,7 +31,7 @@ def diagnose(ellipsoids: Ellipsoids, alpha: float | None, state_names: Sequence[
         return Diagnosis(_infeasible(mode))
     if not is_stabilisable(ellipsoids):
         return Diagnosis(_infeasible(_too_steep(ellipsoids)))
-    floor = ellipsoids.quietest[1]
+    floor = ellipsoids.smallest_ultimate_bound[1]
     if not 0.99 < floor < np.inf:
         return Diagnosis(_solver_failed())
     return _too_noisy(ellipsoids, 0.98 / np.sqrt(floor))
@@ -48,7 +48,7 @@ def _solver_failed() -> SolverFailed:
     )
 
 
-def _wrong_rate(ellipsoids: Ellipsoids, alpha: float, working: float) -> str:
+def _wrong_rate(ellipsoids: DecayRateSearch, alpha: float, working: float) -> str:
     good, bad = ellipsoids.speed(working), ellipsoids.speed(alpha)
     edge = _bisect(lambda speed: ellipsoids.at(ellipsoids.alpha(speed)) is not None, good, bad, steps=12)
     nearest = ellipsoids.alpha(edge)
@@ -64,11 +64,11 @@ def _wrong_rate(ellipsoids: Ellipsoids, alpha: float, working: float) -> str:
     )
 
 
-def _uncontrollable_mode(ellipsoids: Ellipsoids, state_names: Sequence[str]) -> str | None:
+def _uncontrollable_mode(ellipsoids: DecayRateSearch, state_names: Sequence[str]) -> str | None:
     """The Popov-Belevitch-Hautus test, in units of the limits."""
     model, n = ellipsoids.model, ellipsoids.model.n_states
     AB = np.hstack([model.A, model.B]) * ellipsoids.scale / ellipsoids.scale[:n, None]
-    AB /= ellipsoids.programme.pace
+    AB /= ellipsoids.sdp.pace
     negligible = _NO_AUTHORITY * np.linalg.norm(AB - (not model.continuous) * np.eye(*AB.shape), 2)
     for mode in np.linalg.eigvals(AB[:, :n]):
         growth = mode.real if model.continuous else abs(mode) - 1
@@ -76,7 +76,7 @@ def _uncontrollable_mode(ellipsoids: Ellipsoids, state_names: Sequence[str]) -> 
         if growth > -SLOW_SPEEDS[-1] and strengths[-1] <= max(negligible, 0.02 * growth):
             weights = np.abs(left[:, -1])
             names = ", ".join(np.array(state_names)[weights > 0.3 * weights.max()])
-            value = complex(mode * ellipsoids.programme.pace)
+            value = complex(mode * ellipsoids.sdp.pace)
             return (
                 f"the mode with eigenvalue {value if value.imag else value.real:.4g}, mostly in {names}, "
                 "cannot be stabilised: it does not decay, and no input reaches it. "
@@ -85,21 +85,21 @@ def _uncontrollable_mode(ellipsoids: Ellipsoids, state_names: Sequence[str]) -> 
     return None
 
 
-def is_stabilisable(ellipsoids: Ellipsoids) -> bool:
+def is_stabilisable(ellipsoids: DecayRateSearch) -> bool:
     """Whether some gain would do, were there no disturbance."""
-    return (ellipsoids.programme.stability(ellipsoids.alpha(SLOW_SPEEDS[1])) or 0.0) > 1e-9
+    return (ellipsoids.sdp.stability(ellipsoids.alpha(SLOW_SPEEDS[1])) or 0.0) > 1e-9
 
 
-def _too_steep(ellipsoids: Ellipsoids) -> str:
+def _too_steep(ellipsoids: DecayRateSearch) -> str:
     L = ellipsoids.model.lipschitz
     linear = ellipsoids.scaled(lipschitz=0.0)
     if not is_stabilisable(linear):
         return "the linear part (A, B) cannot be stabilised by any gain of a usable size."
-    quiet = not linear.quietest[1] < 1
+    quiet = not linear.smallest_ultimate_bound[1] < 1
 
     def works(factor: float) -> bool:
         gentler = ellipsoids.scaled(lipschitz=factor)
-        return is_stabilisable(gentler) and (quiet or gentler.quietest[1] < 0.99)
+        return is_stabilisable(gentler) and (quiet or gentler.smallest_ultimate_bound[1] < 0.99)
 
     factor = next((factor for factor in 0.25 ** np.arange(1, 12) if works(factor)), 0.0)
     factor = _bisect(works, factor, 4 * factor, steps=6)
@@ -110,7 +110,7 @@ def _too_steep(ellipsoids: Ellipsoids) -> str:
     )
 
 
-def _too_noisy(ellipsoids: Ellipsoids, factor: float) -> Diagnosis:
+def _too_noisy(ellipsoids: DecayRateSearch, factor: float) -> Diagnosis:
     model = ellipsoids.model
     reason = (
         f"the noise is too large for these limits. The disturbance bound is {show(model.disturbance)} a "

@@ -11,8 +11,8 @@ import cvxpy as cp
 import numpy as np
 from scipy.linalg import block_diag
 
-from safe_init._arrays import Array
-from safe_init.model import LureModel
+from safe_init._util.arrays import Array
+from safe_init.models.lure import LureModel
 
 # The solver meets an inequality only to its tolerance, and the check is strict.
 _MARGIN = 1e-4
@@ -29,7 +29,7 @@ class Solution(NamedTuple):
     disturbance_multipliers: Array
 
 
-class Programme:
+class InvariantEllipsoidSDP:
     """The LMIs of one model, compiled once and solved at any α.
 
     They are posed in coordinates x = T x̃, u = diag(`input_scale`) ũ, in which the answer should be of about
@@ -86,7 +86,7 @@ class Programme:
         extent = self._solve(self._quietest, alpha)
         return None if extent is None else extent * (self._loudness / self._decay_at(alpha)) ** 2
 
-    def fitted(self) -> Programme | None:
+    def fitted(self) -> InvariantEllipsoidSDP | None:
         """The same LMIs, in coordinates in which the last solution is a ball that touches the limits."""
         if self._joint.value is None:
             return None
@@ -100,7 +100,9 @@ class Programme:
         growth = 1 / max(np.linalg.norm(self._faces @ edge, axis=1).max(), 1e-6)
         inputs = np.maximum(np.linalg.norm(edge[n:], axis=1) * growth, 1e-3) * self.input_scale
         faces = np.linalg.solve(block_diag(self.T, np.diag(self.input_scale)).T, self._faces.T).T
-        return Programme(self.model, faces, self.T @ axes * lengths * growth, inputs, self._options)
+        return InvariantEllipsoidSDP(
+            self.model, faces, self.T @ axes * lengths * growth, inputs, self._options
+        )
 
     def thinness(self) -> float:
         """The smallest eigenvalue of the last S; far below 1, the solver's tolerance was felt."""

@@ -3,23 +3,28 @@
 from contextlib import suppress
 from dataclasses import replace
 
-from safe_init.certificate import Certificate
+from safe_init.certificate.proofs import verify
 from safe_init.errors import NotCertifiable
-from safe_init.filtering.frame import Frame
-from safe_init.synthesis.chains import policy_invariant_polytope
-from safe_init.synthesis.cutting import control_invariant_polytope
-from safe_init.synthesis.volume import size
+from safe_init.filters.scaling import FilterScaling
+from safe_init.models.core import Core
+from safe_init.sets.polytope import (
+    size_with_unit_ball,
+)
+from safe_init.synthesis.control_invariant_set import control_invariant_polytope
+from safe_init.synthesis.maximal_admissible_set import policy_invariant_polytope
 
 
-def enlarge(certificate: Certificate) -> Certificate:
+def enlarge(core: Core) -> Core:
     """The certificate with the largest polytope that verifies, or as it is where none is found."""
-    if certificate.model.continuous:
-        return certificate
-    frame = Frame(certificate)
-    found = [build(certificate, frame) for build in (control_invariant_polytope, policy_invariant_polytope)]
-    for polytope in sorted(filter(None, found), key=lambda polytope: -size(polytope.H @ frame.T)):
-        enlarged = replace(certificate, polytope=polytope)
+    if core.model.continuous:
+        return core
+    scaling = FilterScaling(core)
+    found = [build(core, scaling) for build in (control_invariant_polytope, policy_invariant_polytope)]
+    for polytope in sorted(
+        filter(None, found), key=lambda polytope: -size_with_unit_ball(polytope.H @ scaling.T)
+    ):
+        enlarged = replace(core, polytope=polytope)
         with suppress(NotCertifiable):
-            enlarged.verify()
+            verify(enlarged)
             return enlarged
-    return certificate
+    return core

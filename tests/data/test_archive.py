@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from safe_init import Archive, BadData
-from safe_init._files import write_atomically
+from safe_init._util.files import write_atomically
 
 FORMAT_1 = Path(__file__).parent / "fixtures" / "archive-format-1.npz"
 

@@ -1,7 +1,10 @@
 """What users stored with each release opens whole, and acts as it did."""
 
 import json
+import pickle
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import gymnasium as gym
@@ -34,7 +37,8 @@ def behavior(folder):
 
 def test_a_certificate_filters_as_it_did(folder, behavior):
     certificate = si.Certificate.load(folder / "certificate.json")
-    for copy in (certificate, from_document(to_document(certificate))):
+    pickled = pickle.loads((folder / "certificate.pkl").read_bytes())
+    for copy in (certificate, from_document(to_document(certificate)), pickled):
         np.testing.assert_array_equal(copy.contains(behavior["x"]), behavior["contains"])
         np.testing.assert_allclose(copy.filter(behavior["x"], behavior["u"]), behavior["filtered"], atol=2e-7)
 
@@ -89,6 +93,12 @@ def test_a_shielded_environment_is_rebuilt_from_its_spec(folder, behavior):
     np.testing.assert_allclose(rewards, behavior["shielded_rewards"], atol=1e-5)
     np.testing.assert_allclose(env.archive.u, behavior["shielded_actions"], atol=1e-5)
     assert env.get_wrapper_attr("totals")["interventions"] > 0
+
+
+def test_the_wrappers_of_a_spec_are_found_before_safe_init_is_imported(folder):
+    for wrapper in json.loads((folder / "spec.json").read_text())["additional_wrappers"]:
+        code = f"import pkgutil; print(pkgutil.resolve_name({wrapper['entry_point']!r}).__name__)"
+        assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == wrapper["name"]
 
 
 def test_a_benchmark_folder_gives_its_results_without_new_work(folder, tmp_path):

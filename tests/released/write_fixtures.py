@@ -6,6 +6,7 @@ Run it once for each release, with that release installed:
 """
 
 import json
+import pickle
 import re
 import sys
 from pathlib import Path
@@ -30,6 +31,8 @@ def write(folder):
     certificate = si.certify(archive, plant.constraints, prior=plant.prior)
     archive.save(folder / "archive.npz")
     certificate.save(folder / "certificate.json")
+    # As within a saved agent whose `state` function refers to it.
+    (folder / "certificate.pkl").write_bytes(pickle.dumps(certificate))
 
     low, high = plant.constraints.bounds()
     x, u = np.hsplit(1.1 * np.random.default_rng(0).uniform(low, high, (40, 3)), [2])

@@ -8,7 +8,7 @@ from numbers import Integral, Real
 import numpy as np
 import pandas as pd
 
-from safe_init._arrays import Array, Mask
+from safe_init._util.arrays import Array, Mask
 from safe_init.data.tables.table import Table
 from safe_init.errors import BadData
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
-from safe_init._arrays import Array
+from safe_init._util.arrays import Array
 from safe_init.data.tables.cells import NUMBER, is_missing, matches, text_of
 from safe_init.data.tables.names import folded
 from safe_init.data.tables.table import Table

@@ -1,0 +1,1 @@
+"""Private helpers that know nothing of control: checks of arguments, and files."""

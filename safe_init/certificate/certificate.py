@@ -1,0 +1,323 @@
+"""A policy and a safe set, with the proof that they keep the constraints."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from os import PathLike
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+from safe_init._util.arrays import Array, Mask, freeze, matrix, numbers, points, sizes, vector
+from safe_init.certificate import proofs
+from safe_init.certificate.summary import summarize
+from safe_init.data.archive import Archive
+from safe_init.errors import BadData
+from safe_init.evidence import Evidence
+from safe_init.filters.convex import ConvexFilter
+from safe_init.filters.interface import Filter
+from safe_init.filters.scaling import FilterScaling
+from safe_init.models.core import Core
+from safe_init.models.invariant_polytope import InvariantPolytope
+from safe_init.models.lure import LureModel
+from safe_init.sets.constraints import Constraints
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Certificate:
+    """A policy and a safe set that keep the constraints, for every plant that fits a model.
+
+    u = u_eq + K (x − x_eq) keeps them from the ellipsoid V(x) = (x − x_eq)ᵀ P (x − x_eq) ≤ 1, where
+    V⁺ − floor ≤ α² (V − floor), or dV/dt ≤ −2α (V − floor) in continuous time. The safe set is that ellipsoid
+    together with `polytope`; from it, the filter keeps them whatever is proposed.
+
+    A certificate is an immutable value, from `certify`, `design` or `Certificate.load`. Whatever changes
+    during an episode lives in a `SafetyFilter`. Methods take one vector, or a batch with vectors on the last
+    axis.
+
+    Attributes:
+        model: the plants that it holds for.
+        constraints: the limits on the true state and the action.
+        sensor_error: how far each measured state may be from the true one.
+        channel_multipliers, disturbance_multipliers: the proof of the ellipsoid, by the S-procedure.
+        evidence: what the data showed; None if the model was given.
+        dt: the time step in seconds, if known.
+        action_bounds: (low, high) of the action space that was recorded, if known.
+
+    Example:
+        >>> import safe_init as si
+        >>> model = si.LureModel(A=1.1, B=0.5, G=1, Cq=1, lipschitz=0.05)
+        >>> certificate = si.design(model, si.Constraints.box(-1, 1, -1, 1))
+        >>> certificate.contains([[0.9], [1.2]]).tolist()
+        [True, False]
+    """
+
+    model: LureModel
+    constraints: Constraints
+    sensor_error: Array
+    K: Array
+    P: Array
+    alpha: float
+    channel_multipliers: Array
+    disturbance_multipliers: Array
+    polytope: InvariantPolytope | None = None
+    evidence: Evidence | None = None
+    state_names: tuple[str, ...] = ()
+    action_names: tuple[str, ...] = ()
+    dt: float | None = None
+    action_bounds: tuple[Array, Array] | None = None
+
+    def __post_init__(self) -> None:
+        n, m = self.model.n_states, self.model.n_inputs
+        self.constraints.require_sizes(n, m, "the model")
+        freeze(
+            self,
+            sensor_error=sizes("sensor_error", self.sensor_error, n),
+            K=matrix("K", self.K, m, n),
+            P=matrix("P", self.P, n, n),
+            alpha=float(numbers("alpha", self.alpha)),
+            channel_multipliers=sizes("channel_multipliers", self.channel_multipliers, self.model.n_channels),
+            disturbance_multipliers=sizes("disturbance_multipliers", self.disturbance_multipliers, n),
+            state_names=tuple(self.state_names) or self.model.default_names[:n],
+            action_names=tuple(self.action_names) or self.model.default_names[-m:],
+        )
+        if (len(self.state_names), len(self.action_names)) != (n, m):
+            raise BadData(f"There must be {n} state names and {m} action names.")
+        if self.polytope is not None:
+            self.polytope.require_sizes(n, m)
+        if self.action_bounds is not None:
+            low, high = (vector("action_bounds", end, m, infinite=True) for end in self.action_bounds)
+            freeze(self, action_bounds=(low, high))
+
+    @classmethod
+    def from_core(cls, core: Core, constraints: Constraints, **others: Any) -> Certificate:
+        """The certificate around a core that was designed for `constraints`; `others` are further fields."""
+        numbers = {field.name: getattr(core, field.name) for field in fields(core)}
+        return cls(**{"sensor_error": 0.0, **numbers, "constraints": constraints, **others})
+
+    @cached_property
+    def core(self) -> Core:
+        """The plain numbers that proofs and filters work on."""
+        numbers = {field.name: getattr(self, field.name) for field in fields(Core)}
+        return replace(Core(**numbers), constraints=self.constraints.tightened(self.sensor_error))
+
+    @cached_property
+    def runtime(self) -> Filter:
+        """The kind of filter that this certificate needs. `SafetyFilter` is the way to run it."""
+        return ConvexFilter(self.core)
+
+    @property
+    def n_states(self) -> int:
+        """The number of measured states."""
+        return self.constraints.n_states
+
+    @property
+    def n_inputs(self) -> int:
+        """The number of inputs."""
+        return self.constraints.n_inputs
+
+    @property
+    def x_eq(self) -> Array:
+        """The state that the policy holds."""
+        return self.model.x_eq
+
+    @property
+    def u_eq(self) -> Array:
+        """The action that holds it."""
+        return self.model.u_eq
+
+    @property
+    def floor(self) -> float:
+        """The level of V that the disturbance can sustain: 0 without one, and never above 1."""
+        return self.core.floor
+
+    @property
+    def risk(self) -> float | None:
+        """The chance per step of leaving the model that the data shows; None where no data shows one."""
+        return None if self.evidence is None else self.evidence.risk
+
+    @property
+    def limits(self) -> Constraints:
+        """What is kept for the measured state: the tightened constraints, within the model's region."""
+        return self.core.limits
+
+    @cached_property
+    def fits_float32(self) -> bool:
+        """Whether float32 resolves the actions finely enough for the filter's promise to survive a cast."""
+        return FilterScaling(self.core).fits_float32
+
+    def policy(self, x: ArrayLike) -> Array:
+        """The certified linear policy. By itself, it is certified only inside the ellipsoid.
+
+        Args:
+            x: a state, or a batch.
+
+        Returns:
+            u_eq + K (x − x_eq).
+
+        Example:
+            >>> certificate.policy(certificate.x_eq).tolist()
+            [0.0]
+        """
+        return self.core.policy(x)
+
+    def in_ellipsoid(self, x: ArrayLike) -> Mask:
+        """Whether the policy keeps the constraints from x, with no filter.
+
+        Args:
+            x: a state, or a batch.
+
+        Returns:
+            A truth value for each state.
+
+        Example:
+            >>> bool(certificate.in_ellipsoid([0.5]))
+            True
+        """
+        return self.core.in_ellipsoid(x)
+
+    def contains(self, x: ArrayLike) -> Mask:
+        """Whether x is in the safe set, so that an episode may start there.
+
+        Args:
+            x: a state, or a batch.
+
+        Returns:
+            A truth value for each state; false for one that holds NaN.
+
+        Example:
+            >>> bool(certificate.contains([1.2]))
+            False
+        """
+        return self.runtime.contains(self.runtime.start(points("x", x, self.n_states)))
+
+    def filter(self, x: ArrayLike, u: ArrayLike) -> Array:
+        """The safe action nearest to u, which is u itself if that is safe.
+
+        A safe action keeps `limits`, and leads into the safe set for every φ and w that the model allows,
+        also once it is cast to float32. Where none does, which happens only outside the safe set, the result
+        is the action within the action limits whose worst next state is nearest to the safe set.
+
+        Args:
+            x: a state, or a batch. One that holds NaN gets the policy, as if that coordinate were at rest.
+            u: the proposed action, or a batch. The policy stands in for any NaN in it.
+
+        Returns:
+            An action for each pair.
+
+        Raises:
+            BadData: a shape is wrong, or the certificate is in continuous time.
+
+        Example:
+            >>> certificate.filter([[0.0], [0.8]], [1.0]).round(2).tolist()
+            [[1.0], [0.16]]
+        """
+        return self.runtime.act(points("x", x, self.n_states), points("u", u, self.n_inputs))[0]
+
+    def explains(self, x: ArrayLike, u: ArrayLike, x_next: ArrayLike) -> Mask:
+        """Whether some φ and w that the model allows lead from (x, u) to x_next, up to float32's rounding.
+
+        Args:
+            x, u, x_next: one step, or a batch.
+
+        Returns:
+            A truth value for each step.
+
+        Example:
+            >>> certificate.explains([0.5], [0.0], [[0.56], [0.7]]).tolist()
+            [True, False]
+        """
+        n, m = self.n_states, self.n_inputs
+        return self.runtime.explains(points("x", x, n), points("u", u, m), points("x_next", x_next, n))
+
+    def check(self, archive: Archive) -> Mask:
+        """For each row of an archive, whether it fits the model. This works for every kind of certificate.
+
+        The model is claimed only within `limits`, so a row outside them may well not fit.
+        `archive.within(certificate.limits)` picks the others.
+
+        Args:
+            archive: transitions of the same states and actions.
+
+        Returns:
+            A truth value for each row.
+
+        Raises:
+            BadData: the archive has other sizes, or the certificate is in continuous time.
+
+        Example:
+            >>> certificate.check(si.Archive(x=[0.5, 0.56], u=[0.0, 0.0], x_next=[0.56, 0.9])).tolist()
+            [True, False]
+        """
+        if not isinstance(archive, Archive):
+            raise BadData(f"archive must be a safe_init.Archive, but is a {type(archive).__name__}.")
+        if self.model.continuous:
+            raise BadData(
+                "The certificate is for continuous time, so logged steps cannot be compared with it."
+            )
+        self.constraints.require_sizes(archive.n_states, archive.n_inputs, "the archive")
+        return self.runtime.explains(archive.x, archive.u, archive.x_next)
+
+    def verify(self) -> None:
+        """Check in NumPy, trusting no solver, that the model implies the promises.
+
+        Raises:
+            NotCertifiable: it does not.
+
+        Example:
+            >>> certificate.verify()
+        """
+        proofs.verify(self.core, self.state_names + self.action_names)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write versioned JSON. A failed write leaves an earlier file whole.
+
+        Args:
+            path: the file.
+
+        Example:
+            >>> certificate.save("certificate.json")
+        """
+        from safe_init.certificate import document  # pydantic is slow to import.
+
+        document.write(document.encode(self.__getstate__()), path)
+
+    @staticmethod
+    def load(path: str | PathLike[str]) -> Certificate:
+        """Read a certificate that this release, or an earlier one, saved.
+
+        Args:
+            path: the file.
+
+        Returns:
+            The certificate, verified.
+
+        Raises:
+            BadData: the file is missing, malformed, too large, or from a newer release.
+            NotCertifiable: its proof does not hold.
+
+        Example:
+            >>> certificate.save("certificate.json")
+            >>> Certificate.load("certificate.json").alpha == certificate.alpha
+            True
+        """
+        from safe_init.certificate import document
+
+        certificate = document.decode(document.read(path), str(path), Certificate)
+        certificate.verify()
+        return certificate
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The fields alone: whatever is cached is rebuilt on first use."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        freeze(self, **state)
+        self.__post_init__()
+
+    def __str__(self) -> str:
+        return summarize(self.core, self.state_names + self.action_names, self.sensor_error, self.evidence)
+
+    def __repr__(self) -> str:
+        return f"<Certificate for {', '.join(self.state_names)}: alpha={self.alpha:.4g}, risk={self.risk}>"

@@ -1,0 +1,83 @@
+"""From a certificate's fields to the JSON document of `schema`, and back."""
+
+import json
+from collections.abc import Callable, Mapping
+from os import PathLike
+from typing import Any, TypeVar
+
+import numpy as np
+from pydantic import TypeAdapter, ValidationError
+
+from safe_init._util.files import write_atomically
+from safe_init.certificate.schema import FORMAT, VERSION, CertificateRecord
+from safe_init.errors import BadData
+from safe_init.evidence import Evidence
+from safe_init.models.invariant_polytope import InvariantPolytope
+from safe_init.models.lure import LureModel
+from safe_init.sets.constraints import Constraints
+
+# Above the largest polytope that verifies, in the most states that are supported.
+MAX_BYTES = 32_000_000
+
+Built = TypeVar("Built")
+
+
+def encode(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """The document, in plain JSON types, for the keyword arguments of a `Certificate`."""
+    bounds = fields["action_bounds"]
+    bounds = bounds and [[None if np.isinf(value) else value for value in end] for end in bounds]
+    record = CertificateRecord.model_validate({**fields, "action_bounds": bounds})
+    return {"format": FORMAT, "version": VERSION, **record.model_dump(mode="json")}
+
+
+def decode(document: Any, source: str, build: Callable[..., Built]) -> Built:
+    """`build`, called with the keyword arguments that the document holds. `source` is for messages."""
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise BadData(f"{source} is not a certificate of safe-init-rl.")
+    version = document.get("version")
+    if version not in range(1, VERSION + 1):
+        raise BadData(f"{source} has format version {version!r:.20}; this release reads up to {VERSION}.")
+    try:
+        return build(**_fields(CertificateRecord.model_validate(document)))
+    except ValidationError as error:
+        fault = error.errors(include_input=False)[0]
+        place = ".".join(map(str, fault["loc"]))
+        why = f"lacks '{place}'" if fault["type"] == "missing" else f"is damaged at {place}: {fault['msg']}"
+        raise BadData(f"The certificate in {source} {why}.") from None
+    except BadData as error:
+        raise BadData(f"The certificate in {source} is damaged: {error}") from error
+
+
+def _fields(record: CertificateRecord) -> dict[str, Any]:
+    fields = record.model_dump()
+    model, polytope = fields["model"], fields["polytope"]
+    region = model["region"] and Constraints(**model["region"])
+    bounds = record.action_bounds and tuple(
+        [open_end if value is None else value for value in end]
+        for end, open_end in zip(record.action_bounds, (-np.inf, np.inf), strict=True)
+    )
+    return fields | {
+        "model": LureModel(**model | {"region": region}),
+        "constraints": Constraints(**fields["constraints"]),
+        "polytope": polytope and InvariantPolytope(**polytope),
+        "evidence": TypeAdapter(Evidence | None).validate_python(fields["evidence"]),
+        "action_bounds": bounds,
+    }
+
+
+def write(document: dict[str, Any], path: str | PathLike[str]) -> None:
+    """Write one key to a line, so that the file can be read and compared by eye."""
+    entries = (f" {json.dumps(key)}: {json.dumps(value, allow_nan=False)}" for key, value in document.items())
+    with write_atomically(path) as file:
+        file.write(("{\n" + ",\n".join(entries) + "\n}\n").encode())
+
+
+def read(path: str | PathLike[str]) -> Any:
+    try:
+        with open(path, "rb") as file:
+            content = file.read(MAX_BYTES + 1)
+        if len(content) > MAX_BYTES:
+            raise BadData(f"it has more than {MAX_BYTES:,} bytes, which is the limit for a certificate.")
+        return json.loads(content)
+    except (OSError, ValueError, RecursionError) as error:
+        raise BadData(f"Cannot read a certificate from {path}: {error}") from error

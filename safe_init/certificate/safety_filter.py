@@ -1,0 +1,337 @@
+"""The one run-time filter: it chooses each action, and reviews each step."""
+
+import warnings
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from safe_init._util.arrays import Array, Mask, numbers_or_nan, show
+from safe_init.certificate.certificate import Certificate
+from safe_init.errors import BadData, BreachWarning, UnsafeState
+from safe_init.filters.violations import ViolationCheck
+
+OnBreach = Literal["recover", "raise"]
+
+COUNTS = ("steps", "interventions", "unexplained", "outside", "violations")
+
+
+class StepReport(NamedTuple):
+    """The review of one step. For a batch, each field has a row for each plant.
+
+    Attributes:
+        proposed, executed: the action before and after the filter.
+        intervened: whether the filter changed it.
+        explained: whether the step fits the model.
+        in_safe_set: whether it ended in the safe set.
+        violated: whether the action, or the new state as measured, breaks the constraints.
+    """
+
+    proposed: Array
+    executed: Array
+    intervened: Any
+    explained: Any
+    in_safe_set: Any
+    violated: Any
+
+
+class SafetyFilter:
+    """Keeps one plant, or a batch of them, within a certificate's constraints.
+
+    Call `reset` when an episode starts, and `step` once in every time step. A caller that learns the new
+    state before the next proposal, as a Gymnasium wrapper does, calls its two halves: `act`, then `observe`.
+
+    Args:
+        certificate: any discrete-time certificate. It is verified.
+        on_breach: what to do when a step does not fit the model, or ends outside the safe set. "recover"
+            warns once, and steers back. "raise" raises `UnsafeState`.
+
+    Attributes:
+        certificate: the one in force.
+        report: the `StepReport` of the episode's last step, or None before one has been reviewed.
+
+    Raises:
+        BadData: an argument is of the wrong kind.
+        NotCertifiable: the certificate does not hold.
+
+    Example:
+        >>> safety = SafetyFilter(certificate)
+        >>> x = np.array([0.5])
+        >>> safety.reset(x)
+        True
+        >>> for _ in range(20):
+        ...     x = 1.1 * x + 0.5 * safety.step(x, [1.0])
+        >>> bool(0.9 < x[0] <= 1), safety.totals["violations"]
+        (True, 0)
+    """
+
+    def __init__(self, certificate: Certificate, *, on_breach: OnBreach = "recover") -> None:
+        require_filter(certificate)
+        if on_breach not in ("recover", "raise"):
+            raise BadData(f'on_breach must be "recover" or "raise", but is {on_breach!r}.')
+        self.on_breach = on_breach
+        self.report: StepReport | None = None
+        self._use(certificate)
+        self._successor: Certificate | None = None
+        self._warned = False
+        # The measured state and the filter state; the action that led there; the step that is under way.
+        self._x: Array | None = None
+        self._z = np.empty(0)
+        self._previous: Array | None = None
+        self._is_new: Mask = np.ones((), dtype=bool)
+        self._pending: tuple[Array, Array] | None = None
+        # One entry, or for a batch one column, for each of COUNTS; and the sums over finished episodes.
+        self._counts, self._earlier_counts = np.zeros((2, len(COUNTS)), dtype=np.int64)
+
+    @property
+    def counts(self) -> dict[str, Any]:
+        """The episode's `steps`, `interventions`, `unexplained`, `outside` and `violations`.
+
+        For a batch, each is a list with an entry for each plant.
+        """
+        return dict(zip(COUNTS, self._counts.tolist(), strict=True))
+
+    @property
+    def totals(self) -> dict[str, int]:
+        """The same counts, summed over all episodes and plants."""
+        return dict(zip(COUNTS, (self._earlier_counts + _sums(self._counts)).tolist(), strict=True))
+
+    def reset(self, x: ArrayLike, where: Mask | None = None) -> Any:
+        """Start an episode.
+
+        Args:
+            x: the measured state, or a table with one for each plant.
+            where: for a batch, the plants that start afresh. The others go on, and their rows are not read.
+
+        Returns:
+            Whether x is safe: a bool, or for a batch a mask, which is true for the plants that go on.
+
+        Example:
+            >>> SafetyFilter(certificate).reset([[0.5], [1.2]]).tolist()
+            [True, False]
+        """
+        x = self._read("x", x, self.certificate.n_states, any_batch=where is None)
+        z = self._filter.start(x)
+        safe = self._filter.contains(z)
+        if where is None or self._x is None:
+            self._earlier_counts += _sums(self._counts)
+            self._counts = np.zeros((len(COUNTS), *x.shape[:-1]), dtype=np.int64)
+            self._x, self._z, self._previous, self._pending, self.report = x, z, None, None, None
+            self._is_new = np.ones(x.shape[:-1], dtype=bool)
+            return safe if x.ndim > 1 else bool(safe)
+        where = self._mask("where", where)
+        self._earlier_counts += _sums(self._counts * where)
+        self._counts *= ~where
+        self._x, self._z = np.where(where[..., None], x, self._x), np.where(where[..., None], z, self._z)
+        self._is_new = self._is_new | where
+        return safe | ~where
+
+    def step(self, x: ArrayLike, u: ArrayLike) -> Array:
+        """Review the step that led to x, and choose the next action. A first call starts an episode.
+
+        Args:
+            x: the measured state, or a table with one for each plant.
+            u: the proposed action, likewise. The certified policy stands in for any NaN in it.
+
+        Returns:
+            The action to execute: the safe one nearest to u, or outside the safe set the best recovering one.
+
+        Raises:
+            BadData: a shape is wrong.
+            UnsafeState: the last step was a breach, and `on_breach` is "raise".
+
+        Example:
+            >>> SafetyFilter(certificate).step([0.8], [1.0]).round(2).tolist()
+            [0.16]
+        """
+        if self._x is None or self._pending is None:
+            self._measure_again(x)
+        else:
+            self.observe(x, moved=~self._is_new if self._x.ndim > 1 else None)
+        return self.act(u)
+
+    def act(self, u: ArrayLike) -> Array:
+        """The first half of a step: choose the action at the state that `reset` or `observe` was last given.
+
+        Args:
+            u: the proposed action, or a table with one for each plant.
+
+        Returns:
+            The action to execute, as for `step`.
+
+        Example:
+            >>> safety = SafetyFilter(certificate)
+            >>> safety.reset([0.0]), safety.act([0.25]).tolist()
+            (True, [0.25])
+        """
+        if self._x is None:
+            raise BadData("The filter does not know the state: call reset first.")
+        if self._successor is not None:
+            self._try_switch(self._successor, self._x)
+        proposed = self._read("u", u, self.certificate.n_inputs)
+        action, self._z = self._filter.act(self._z, proposed)
+        self._pending = proposed, action
+        if self._x.ndim > 1:
+            self._is_new = np.zeros(len(self._x), dtype=bool)
+        return action.copy()
+
+    def observe(
+        self,
+        x: ArrayLike,
+        *,
+        executed: ArrayLike | None = None,
+        moved: Mask | None = None,
+        measured: Mask | None = None,
+    ) -> StepReport:
+        """The second half of a step: review it, and count it.
+
+        Args:
+            x: the state that the action from `act` led to.
+            executed: the action that the plant got, if it was not exactly that one.
+            moved: for a batch, the plants that took the step. The others start afresh at their rows of x.
+            measured: those of them whose row of x is known. The others count as a step, and nothing worse.
+
+        Returns:
+            The review, which is also kept as `report`.
+
+        Raises:
+            UnsafeState: the step was a breach, and `on_breach` is "raise". It has been counted.
+
+        Example:
+            >>> safety = SafetyFilter(certificate)
+            >>> _ = safety.reset([0.0]), safety.act([1.0])
+            >>> safety.observe([0.5]).explained
+            True
+        """
+        if self._x is None or self._pending is None:
+            raise BadData("There is no step to review: call act before observe.")
+        before, z, (proposed, action) = self._x, self._z, self._pending
+        x = self._read("x", x, self.certificate.n_states)
+        u = action if executed is None else self._read("executed", executed, self.certificate.n_inputs)
+        z_next = self._filter.advance(z, u, x)
+        explained, inside = self._filter.explains(z, u, z_next), self._filter.contains(z_next)
+        violated = self._violations.check(before, u, x)
+
+        if x.ndim == 1:
+            intervened = action.tolist() != proposed.tolist()
+            report = StepReport(proposed, u, intervened, bool(explained), bool(inside), bool(violated))
+            self._counts += (1, intervened, not explained, not inside, violated)
+            is_breach = not (explained and inside)
+        else:
+            moved = np.ones(len(x), dtype=bool) if moved is None else self._mask("moved", moved)
+            judged = moved if measured is None else moved & self._mask("measured", measured)
+            intervened = moved & (action != proposed).any(axis=1)
+            unexplained, outside, violated = judged & np.array([~explained, ~inside, violated])
+            report = StepReport(proposed, u, intervened, ~unexplained, ~outside, violated)
+            self._counts += (moved, intervened, unexplained, outside, violated)
+            is_breach = any((unexplained | outside).tolist())
+            if not all(moved.tolist()):
+                z_next = np.where(moved[:, None], z_next, self._filter.start(x))
+            self._is_new = ~moved
+
+        self._x, self._z, self._previous, self._pending, self.report = x, z_next, u, None, report
+        if is_breach:
+            self._report_breach(before, x, report)
+        return report
+
+    def switch_to(self, certificate: Certificate) -> None:
+        """Replace the certificate, even in mid-episode, without a moment that neither covers.
+
+        The present one stays in force until every plant is in the new safe set when an action is chosen.
+        `.certificate` shows whether that has happened.
+
+        Args:
+            certificate: one for the same states and actions. It is verified.
+
+        Example:
+            >>> safety = SafetyFilter(certificate)
+            >>> narrower = si.design(model, si.Constraints.box(-0.5, 0.5, -1, 1))
+            >>> safety.switch_to(narrower)
+            >>> _ = safety.step([0.8], [-1.0]); safety.certificate is narrower
+            False
+            >>> _ = safety.step([0.38], [0.0]); safety.certificate is narrower
+            True
+        """
+        require_filter(certificate)
+        certificate.constraints.require_sizes(
+            self.certificate.n_states, self.certificate.n_inputs, "the certificate in force"
+        )
+        self._successor = certificate
+
+    def _use(self, certificate: Certificate) -> None:
+        self.certificate, self._filter = certificate, certificate.runtime
+        self._violations = ViolationCheck(certificate.constraints)
+
+    def _try_switch(self, successor: Certificate, x: Array) -> None:
+        runtime = successor.runtime
+        z = runtime.start(x, self._previous)
+        if x.ndim > 1:
+            z = np.where(self._is_new[:, None], runtime.start(x), z)
+        if runtime.contains(z).all():
+            self._use(successor)
+            self._z, self._successor = z, None
+
+    def _measure_again(self, x: ArrayLike) -> None:
+        """Take x as the state where no step is under way: at a start, or after `observe`."""
+        if self._x is None:
+            self.reset(x)
+            return
+        x = self._read("x", x, self.certificate.n_states)
+        self._x, self._z = x, np.concatenate([x, self._z[..., x.shape[-1] :]], axis=-1)
+
+    def _read(self, name: str, value: ArrayLike, size: int, *, any_batch: bool = False) -> Array:
+        """A copy, since callers reuse their arrays, with a row for each plant of the episode."""
+        array = numbers_or_nan(name, value)
+        if array.ndim == 0 and size == 1:
+            array = array.reshape(1)
+        batch = array.shape[:-1][:1] if any_batch or self._x is None else self._x.shape[:-1]
+        if array.shape != (*batch, size):
+            raise BadData(f"{name} must have shape {(*batch, size)}, but has shape {array.shape}.")
+        return array
+
+    def _mask(self, name: str, value: Mask) -> Mask:
+        mask = np.asarray(value)
+        if mask.dtype != bool or mask.shape != self._counts.shape[1:]:
+            raise BadData(
+                f"{name} must be a mask of shape {self._counts.shape[1:]}, true or false for each plant."
+            )
+        return mask
+
+    def _report_breach(self, x: Array, x_next: Array, report: StepReport) -> None:
+        if self._warned:
+            return
+        i = (report.explained & report.in_safe_set).argmin() if x.ndim > 1 else ()
+        explained = np.asarray(report.explained)[i]
+        fault = "ended outside the safe set" if explained else "does not fit the certified model"
+        message = f"The step from {show(x[i])} under {show(report.executed[i])} to {show(x_next[i])} {fault}."
+        if self.on_breach == "raise":
+            raise UnsafeState(message)
+        self._warned = True
+        warnings.warn(
+            f"{message} The filter goes on, and steers back to the safe set, but its guarantee does not hold "
+            'for this plant. Later breaches show only in .totals, and in a shield\'s info["shield"].',
+            BreachWarning,
+            stacklevel=4,
+        )
+
+
+def require_certificate(certificate: object) -> None:
+    if not isinstance(certificate, Certificate):
+        raise BadData(
+            f"Expected a Certificate (Certificate.load reads a saved one), but got {certificate!r:.200}."
+        )
+
+
+def require_filter(certificate: Certificate) -> None:
+    """Raise unless `certificate` is one, is in discrete time, and holds."""
+    require_certificate(certificate)
+    if certificate.model.continuous:
+        raise BadData(
+            "A continuous-time certificate has no filter, since it says nothing of an action held for a "
+            "whole step. Design from a discrete-time model."
+        )
+    certificate.verify()
+
+
+def _sums(counts: np.ndarray) -> np.ndarray:
+    return counts.reshape(len(COUNTS), -1).sum(axis=1)

@@ -1,0 +1,90 @@
+"""The certificate's file format. docs/formats.md describes it for users.
+
+The schema is written out here, apart from the library's classes, so that renaming a field of theirs cannot
+change a file. To change the format, raise `VERSION`, and keep reading every earlier one.
+"""
+
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field
+
+FORMAT = "safe-init-rl certificate"
+VERSION = 1
+
+Vector = Annotated[list[float], Field(fail_fast=True)]
+Matrix = Annotated[list[Vector], Field(fail_fast=True)]
+# One number stands for all. Writing always gives the list.
+Bounds = Annotated[Vector | float, Field(union_mode="left_to_right")]
+
+
+class Record(BaseModel):
+    # Shapes and finite values are checked by the classes that are built from a record.
+    model_config = ConfigDict(frozen=True, from_attributes=True)
+
+
+class ConstraintsRecord(Record):
+    C: Matrix
+    D: Matrix
+    b: Vector
+
+
+class ModelRecord(Record):
+    A: Matrix
+    B: Matrix
+    G: Matrix
+    Cq: list[Matrix]
+    Dq: list[Matrix]
+    lipschitz: Bounds
+    disturbance: Bounds
+    continuous: bool
+    x_eq: Vector
+    u_eq: Vector
+    region: ConstraintsRecord | None
+
+
+class PolytopeRecord(Record):
+    H: Matrix
+    vertices: Matrix | None
+    actions: Matrix | None
+
+
+class DensityRecord(Record):
+    grid: Vector
+    density: Vector
+    level: float
+
+
+class ChannelRecord(Record):
+    lipschitz: float
+    density: DensityRecord
+
+
+class EvidenceRecord(Record):
+    method: str
+    outside_limits: int
+    outside_region: int
+    checked: int
+    unexplained: int
+    skipped: int
+    risk: float | None
+    drift: Vector
+    channels: list[ChannelRecord]
+    notes: list[str] = Field(default_factory=list)
+
+
+class CertificateRecord(Record):
+    model: ModelRecord
+    constraints: ConstraintsRecord
+    sensor_error: Bounds
+    K: Matrix
+    P: Matrix
+    alpha: float
+    channel_multipliers: Vector
+    disturbance_multipliers: Vector
+    polytope: PolytopeRecord | None
+    evidence: EvidenceRecord | None
+    state_names: list[str]
+    action_names: list[str]
+    dt: float | None
+    # JSON has no infinity, so an open end is null.
+    action_bounds: tuple[list[float | None], list[float | None]] | None

@@ -1,0 +1,1 @@
+"""Running an environment to gather an archive."""

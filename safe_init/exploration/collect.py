@@ -1,0 +1,99 @@
+"""Gathering an archive from an environment."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from tqdm.auto import tqdm
+
+from safe_init._util.arrays import Array, show
+from safe_init.data.archive import Archive
+from safe_init.errors import BadData
+from safe_init.exploration.excitation import Excitation
+from safe_init.sets.constraints import Constraints
+from safe_init.wrappers.recording.recorder import RecordArchive
+from safe_init.wrappers.signals import Actuator, StateMap, StateReader, action_of
+
+MAX_FAILED_STARTS = 10_000
+_QUIET_SECONDS = 2.0
+
+
+def collect(
+    env: gym.Env,
+    steps: int,
+    *,
+    policy: Callable[[Any], Any] | None = None,
+    state: StateMap | None = None,
+    within: Constraints | None = None,
+    reset_options: dict[str, Any] | None = None,
+    seed: int | None = None,
+) -> Archive:
+    """Run `env` for `steps` steps, and return the transitions.
+
+    By default the actions are a persistent random excitation, made to cover states and actions jointly; it
+    is not safe. `policy`, from an observation to an action, takes its place. `state` maps one observation to
+    the state. `within` ends an episode when the state leaves those constraints, and keeps the default
+    actions within them. `reset_options` go to every reset.
+
+    The step that leaves is kept, so `(~constraints.contains(archive.x_next)).sum()` counts the violations.
+    """
+    _check(env, steps, policy, within)
+    seed = None if seed is None else operator.index(seed)  # Gymnasium refuses NumPy's integers.
+    recorder = RecordArchive(env, state)
+    actuator = Actuator(env)
+    reader = StateReader(state, env.observation_space, None if within is None else within.n_states)
+    if within is not None and within.n_inputs != actuator.size:
+        raise BadData(f"within limits {within.n_inputs} inputs, but the actions have {actuator.size}.")
+    # The environment is seeded with `seed` itself, so the excitation takes a stream of its own.
+    rng = np.random.default_rng(np.random.SeedSequence(seed).spawn(1)[0])
+    excitation = Excitation(actuator, within, rng) if policy is None else None
+
+    def start(seed: int | None) -> tuple[Any, Array]:
+        for attempt in range(MAX_FAILED_STARTS):
+            options = reset_options and dict(reset_options)
+            observation, _ = recorder.reset(seed=None if attempt else seed, options=options)
+            if _goes_on(x := reader.one(observation), within):
+                return observation, x
+        raise BadData(
+            f"None of {MAX_FAILED_STARTS} resets started within the constraints; the last gave {show(x)}. "
+            "Pass reset_options that start the environment there."
+        )
+
+    ended = True
+    for step in tqdm(
+        range(steps), "Collecting", unit="step", delay=_QUIET_SECONDS, disable=None, leave=False
+    ):
+        if ended:
+            observation, x = start(None if step else seed)
+            if excitation:
+                excitation.begin(x)
+        action = actuator.write(excitation.act(x)) if excitation else action_of(policy(observation))  # type: ignore[misc]
+        observation, _, terminated, truncated, info = recorder.step(action)
+        x_next = reader.one(observation)
+        failed = terminated or not _goes_on(x_next, within)
+        ended = failed or truncated
+        if excitation:
+            u = actuator.read(info["shield"]["executed"] if "shield" in info else action)
+            ended |= excitation.observe(x, u, x_next, failed)
+        x = x_next
+    return recorder.archive
+
+
+def _goes_on(x: Array, within: Constraints | None) -> bool:
+    return bool(np.isfinite(x).all() and (within is None or within.contains(x)))
+
+
+def _check(env: Any, steps: Any, policy: Any, within: Any) -> None:
+    if not isinstance(env, gym.Env):
+        raise BadData(
+            f"collect runs one Gymnasium environment, such as gym.make returns, not {env!r}. "
+            "RecordArchive records a vector environment."
+        )
+    if not isinstance(steps, int | np.integer) or steps < 1:
+        raise BadData(f"steps must be a whole number, 1 or more, but is {steps!r}.")
+    if policy is not None and not callable(policy):
+        raise BadData(f"policy must be a function, such as an agent's .predict, but is {policy!r}.")
+    if within is not None and not isinstance(within, Constraints):
+        raise BadData(f"within must be Constraints, such as Constraints.box makes, but is {within!r}.")

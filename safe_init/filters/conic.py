@@ -1,0 +1,100 @@
+"""Inequalities of the one form that every test of a step takes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from itertools import pairwise, product
+from math import hypot
+
+import numpy as np
+
+from safe_init._util.arrays import Array, Mask
+
+_CHUNK_ENTRIES = 60_000  # Half a megabyte, which stays in the cache.
+_MOST_FLAT_ROWS = 8000  # Past this, one flat program costs more than several curved ones.
+
+
+class ConicConstraints:
+    """The inequalities F d + W r(d) ≤ f, where d = z − origin and rᵢ(d) = ‖gainsᵢ d‖; convex if W ≥ 0.
+
+    A row's left side less its right is its *level*: z keeps the row where that is not positive.
+    """
+
+    def __init__(self, F: Array, W: Array, f: Array, gains: Sequence[Array], origin: Array) -> None:
+        used = [i for i, gain in enumerate(gains) if gain.any() and W[:, i].any()]
+        self.F, self.W, self.f, self.origin = F, W[:, used], f, origin
+        self.gains = [gains[i][gains[i].any(axis=1)] for i in used]
+        lengths = [len(gain) for gain in self.gains]
+        self.spans = [slice(*ends) for ends in pairwise(np.cumsum([0, *lengths]).tolist())]
+        self.stacked = np.vstack([np.empty((0, len(origin))), *self.gains])
+        self.sum_by_norm = np.repeat(np.eye(len(used)), lengths, axis=0)
+        # Over (z, 1) and (z, 1, r), so that one product gives all the rows.
+        self.to_arguments = np.column_stack([self.stacked, -self.stacked @ origin])
+        self.to_levels = np.asfortranarray(np.column_stack([F, -f - F @ origin, self.W]))
+
+    def __len__(self) -> int:
+        return len(self.f)
+
+    def only(self, kept: Mask) -> ConicConstraints:
+        return ConicConstraints(self.F[kept], self.W[kept], self.f[kept], self.gains, self.origin)
+
+    def tightened(self, margin: Array) -> ConicConstraints:
+        return ConicConstraints(self.F, self.W, self.f - margin, self.gains, self.origin)
+
+    def divided(self, unit: Array) -> ConicConstraints:
+        return ConicConstraints(
+            self.F / unit[:, None], self.W / unit[:, None], self.f / unit, self.gains, self.origin
+        )
+
+    def flattened(self, n_states: int) -> ConicConstraints:
+        """The same inequalities, linear in the action if each norm that holds it is of one number.
+
+        Such a norm, as of a saturating actuator, is spelled out with a row for each of its signs.
+        """
+        curved = [i for i, gain in enumerate(self.gains) if gain[:, n_states:].any()]
+        are_scalar = all(len(self.gains[i]) == 1 for i in curved)
+        if not (curved and are_scalar and len(self) * 2 ** len(curved) <= _MOST_FLAT_ROWS):
+            return self
+        scalars = np.vstack([self.gains[i] for i in curved])
+        choices = list(product((1, -1), repeat=len(curved)))
+        F = np.vstack([self.F + (self.W[:, curved] * signs) @ scalars for signs in choices])
+        W = self.W * ~np.isin(np.arange(len(self.gains)), curved)
+        return ConicConstraints(
+            F, np.tile(W, (len(choices), 1)), np.tile(self.f, len(choices)), self.gains, self.origin
+        )
+
+    def change(self, error: Array) -> Array:
+        """The most that each level moves when z moves by at most `error`."""
+        return np.abs(self.F) @ error + self.W @ np.sqrt(
+            (np.abs(self.stacked) @ error) ** 2 @ self.sum_by_norm
+        )
+
+    def levels_at(self, z: list[float]) -> Array:
+        """The levels at one point, which is a list because NumPy's cost per call would dominate."""
+        features = [*z, 1.0]
+        if self.spans:
+            arguments = self.to_arguments.dot(features).tolist()
+            for span in self.spans:
+                features.append(hypot(*arguments[span]))
+        return self.to_levels.dot(features)
+
+    def norms(self, z: Array) -> Array:
+        return np.sqrt(((z - self.origin) @ self.stacked.T) ** 2 @ self.sum_by_norm)
+
+    def reduce(self, z: Array, summary: Callable[[Array], Array]) -> Array:
+        """`summary` of the levels of a batch of any length, without holding them all at once."""
+        features = np.column_stack([z, np.ones(len(z)), self.norms(z)])
+        size = max(16, _CHUNK_ENTRIES // max(len(self), 1))
+        starts = range(0, max(len(z), 1), size)
+        return np.concatenate([summary(features[i : i + size] @ self.to_levels.T) for i in starts])
+
+    def highest(self, z: Array) -> Array:
+        return self.reduce(z, lambda levels: levels.max(axis=1, initial=-np.inf))
+
+    def worst(self, z: Array) -> tuple[Array, Array]:
+        """For each point, the highest level, and the gradient of its row."""
+        row = self.reduce(z, lambda levels: levels.argmax(axis=1)).astype(int)
+        arguments, norms = (z - self.origin) @ self.stacked.T, self.norms(z)
+        weights = np.divide(self.W[row], norms, out=np.zeros_like(norms), where=norms > 0)
+        gradient = self.F[row] + (weights @ self.sum_by_norm.T * arguments) @ self.stacked
+        return (gradient * (z - self.origin)).sum(axis=1) - self.f[row], gradient

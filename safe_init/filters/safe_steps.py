@@ -1,0 +1,84 @@
+"""The pairs (x, u) that keep the limits, and lead into a given set whatever φ and w are."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from safe_init._util.arrays import Array
+from safe_init.filters.conic import ConicConstraints
+from safe_init.filters.scaling import FilterScaling
+from safe_init.models.core import Core
+from safe_init.sets.constraints import Constraints
+
+_SOLVER_ROOM = 2e-7
+
+
+def into_polytope(core: Core, scaling: FilterScaling, H: Array) -> ConicConstraints:
+    """H (Ax + Bu) + |HG| r + |H| w̄ ≤ 1: for each face, exactly the worst φ and w."""
+    model = core.model
+    f = 1 - np.abs(H) @ (model.disturbance + scaling.slop)
+    return ConicConstraints(
+        H @ np.hstack([model.A, model.B]), np.abs(H @ model.G), f, model.gains, scaling.origin
+    )
+
+
+def into_ellipsoid(core: Core, scaling: FilterScaling) -> ConicConstraints:
+    """V(x⁺) ≤ (Ax + Bu)ᵀ M⁻¹ (Ax + Bu) + Σ λᵢ rᵢ² + Σ μⱼ ≤ 1, as one norm of (x, u).
+
+    M = P⁻¹ − Σ GᵢGᵢᵀ/λᵢ − diag(w̄ⱼ²/μⱼ). At u = Kx that norm is at most α in the ellipsoid.
+    """
+    model, to_ball = core.model, np.linalg.inv(scaling.T)
+    multipliers = np.r_[core.channel_multipliers, core.disturbance_multipliers]
+    present = np.r_[[gain.any() for gain in model.gains], model.disturbance] * multipliers > 0
+    entries = to_ball @ np.hstack([model.G, np.diag(model.disturbance)])[:, present]
+    M = np.eye(model.n_states) - (entries / multipliers[present]) @ entries.T
+    successor = np.linalg.solve(np.linalg.cholesky(M), to_ball @ np.hstack([model.A, model.B]))
+    channels = [np.sqrt(weight) * gain for weight, gain in zip(multipliers, model.gains, strict=False)]
+
+    slop = np.linalg.norm(np.abs(to_ball) @ scaling.slop)
+    radius = np.sqrt(max((1 - slop) ** 2 - core.disturbance_multipliers.sum(), core.alpha**2))
+    F = np.zeros((1, len(scaling.origin)))
+    return ConicConstraints(
+        F, np.ones((1, 1)), np.array([radius]), [np.vstack([successor, *channels])], scaling.origin
+    )
+
+
+def action_limits(limits: Constraints, scaling: FilterScaling) -> ConicConstraints:
+    """The limits that involve u, but for the frame's box; in units of their room at the operating point."""
+    kept = limits.D.any(axis=1) & (np.count_nonzero(limits.normals, axis=1) > 1)
+    F = limits.normals[kept] / (limits.b - limits.normals @ scaling.origin)[kept, None]
+    return ConicConstraints(F, np.empty((len(F), 0)), 1 - np.abs(F) @ scaling.x_error, [], scaling.origin)
+
+
+def state_limits(limits: Constraints, scaling: FilterScaling) -> ConicConstraints:
+    """The limits on the state alone. Beyond them, no action is known to be safe."""
+    kept = ~limits.D.any(axis=1)
+    F = limits.normals[kept] / (limits.b - limits.normals @ scaling.origin)[kept, None]
+    return ConicConstraints(F, np.empty((len(F), 0)), np.ones(len(F)), [], scaling.origin)
+
+
+def with_limits(conic: ConicConstraints, limits: ConicConstraints) -> ConicConstraints:
+    """`rows`, then the linear `limits`."""
+    W = np.vstack([conic.W, np.zeros((len(limits), len(conic.gains)))])
+    return ConicConstraints(
+        np.vstack([conic.F, limits.F]), W, np.r_[conic.f, limits.f], conic.gains, conic.origin
+    )
+
+
+def after_casts(conic: ConicConstraints, scaling: FilterScaling, casts: float = 1) -> ConicConstraints:
+    """The rows, tightened so that they still hold when the action is rounded that many times."""
+    return conic.tightened(casts * conic.change(scaling.u_error))
+
+
+def with_room(conic: ConicConstraints, scaling: FilterScaling) -> ConicConstraints:
+    """The rows, tightened so that where they can be met, the filter is sure to find an action on its grid."""
+    return conic.tightened(2.1 * conic.change(scaling.u_error) + _SOLVER_ROOM)
+
+
+def state_faces(limits: Constraints, scaling: FilterScaling) -> Array:
+    """H for the limits on the state alone and the frame's box, a rounding inside them."""
+    n = limits.n_states
+    kept = ~limits.D.any(axis=1) & (np.count_nonzero(limits.C, axis=1) > 1)
+    normals = np.vstack([limits.C[kept], np.eye(n), -np.eye(n)])
+    room = np.r_[(limits.b - limits.normals @ scaling.origin)[kept], scaling.x_high, -scaling.x_low]
+    return normals / (room - np.abs(normals) @ scaling.x_error[:n])[:, None]

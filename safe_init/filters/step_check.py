@@ -1,0 +1,108 @@
+"""Whether a step fits the model."""
+
+from __future__ import annotations
+
+from itertools import combinations
+from math import comb, hypot
+
+import daqp
+import numpy as np
+from numpy.typing import ArrayLike
+
+from safe_init._util.arrays import Array, Mask, points
+from safe_init.filters.batches import are_few, as_rows
+from safe_init.filters.conic import ConicConstraints
+from safe_init.filters.scaling import FilterScaling, carried
+from safe_init.models.core import Core
+
+_MOST_NORMALS = 800
+_TAME = 1e100
+_CHUNK = 2048
+_SWEEPS, _AIM = 12, 0.9
+
+
+class StepCheck:
+    """Tests whether x⁺ − Ax − Bu lies in the zonotope {Gφ + w}, widened by the rounding to float32.
+
+    A zonotope's faces keep their directions however long its generators are, so they are rows of the usual
+    form. Where there are too many, the axes reject, projections accept, and a solver settles the rest.
+    """
+
+    def __init__(self, core: Core) -> None:
+        model, scaling = core.model, FilterScaling(core)
+        self.n, self.m = model.B.shape
+        self.w = model.disturbance + scaling.slop + carried(core, scaling.u_error)
+        self.to_residual = np.hstack([-model.A, -model.B, np.eye(self.n)])
+        origin = np.r_[scaling.origin, np.zeros(self.n) if model.continuous else model.x_eq]
+        active = [i for i, gain in enumerate(model.gains) if gain.any() and model.G[:, i].any()]
+        G, gains = model.G[:, active], [np.pad(model.gains[i], ((0, 0), (0, self.n))) for i in active]
+
+        self.has_all_faces = comb(self.n + len(active), self.n - 1) <= _MOST_NORMALS
+        normals = _face_normals(G / scaling.x_reach[:, None]) if self.has_all_faces else np.eye(self.n)
+        normals = np.vstack([normals, -normals]) / scaling.x_reach
+        # The residual may be at most the support: n·e ≤ |n G| r + |n| w. So r enters with a negative weight.
+        self.conic = ConicConstraints(
+            normals @ self.to_residual, -np.abs(normals @ G), np.abs(normals) @ self.w, gains, origin
+        )
+        # From here on, the residual is in units of w, and each φ in units that give its column length 1.
+        self.lengths = np.linalg.norm(G / self.w[:, None], axis=0)
+        self.G = np.ascontiguousarray(G / self.w[:, None] / self.lengths)
+        self.least_squares = np.linalg.pinv(self.G)
+
+    def explains(self, x: ArrayLike, u: ArrayLike, x_next: ArrayLike) -> Mask:
+        x, u, x_next = points("x", x, self.n), points("u", u, self.m), points("x_next", x_next, self.n)
+        if self.has_all_faces and x.ndim == u.ndim == x_next.ndim == 1:
+            step = x.tolist() + u.tolist() + x_next.tolist()
+            if hypot(*step) < _TAME:
+                levels = self.conic.levels_at(step)
+                return levels[levels.argmax()] <= 0
+        elif self.has_all_faces and are_few(x, u, x_next):
+            return np.array([self.explains(*row) for row in zip(x, u, x_next, strict=True)])
+        shape, parts = as_rows(x=x, u=u, x_next=x_next)
+        starts = range(0, max(len(parts[0]), 1), _CHUNK)
+        fits = [self._fit(np.hstack([part[i : i + _CHUNK] for part in parts])) for i in starts]
+        return np.concatenate(fits).reshape(shape)[()]
+
+    def _fit(self, steps: Array) -> Mask:
+        with np.errstate(all="ignore"):
+            fits = (self.conic.highest(steps) <= 0) & (np.abs(steps) < _TAME).all(axis=1)
+        if not self.has_all_faces:
+            residuals = (steps[fits] - self.conic.origin) @ self.to_residual.T / self.w
+            fits[fits] = self._can_split(residuals, self.conic.norms(steps[fits]) * self.lengths)
+        return fits
+
+    def _can_split(self, residuals: Array, bounds: Array) -> Mask:
+        """Whether each residual is G φ + s, with |φ| ≤ bounds and |s| ≤ 1."""
+        fits, pending = np.ones(len(residuals), bool), np.arange(len(residuals))
+        phi = residuals @ self.least_squares.T
+        for _ in range(_SWEEPS):
+            left = residuals - np.clip(phi, -bounds, bounds) @ self.G.T
+            going = np.abs(left).max(axis=1) > 1
+            if not going.any():
+                return fits
+            pending, residuals, bounds, phi, left = (
+                a[going] for a in (pending, residuals, bounds, phi, left)
+            )
+            # Alternating projections, aimed inside the bounds so that they arrive in a few sweeps.
+            phi = np.clip(phi, -_AIM * bounds, _AIM * bounds)
+            phi += (residuals - np.clip(left, -_AIM, _AIM) - phi @ self.G.T) @ self.least_squares.T
+        fits[pending] = [self._solve(*row) for row in zip(residuals, bounds, phi, strict=True)]
+        return fits
+
+    def _solve(self, residual: Array, bound: Array, guess: Array) -> bool:
+        left, k = residual - self.G @ guess, len(bound)
+        upper, lower = np.concatenate((bound - guess, left + 1)), np.concatenate((-bound - guess, left - 1))
+        return daqp.solve(np.eye(k), np.zeros(k), self.G, upper, lower, primal_tol=1e-9)[2] > 0
+
+
+def _face_normals(G: Array) -> Array:
+    """The directions that are orthogonal to n − 1 independent ones among the axes and the columns of G."""
+    n = len(G)
+    if n == 1:
+        return np.ones((1, 1))
+    generators = np.vstack([np.eye(n), (G / np.linalg.norm(G, axis=0)).T])
+    _, strengths, axes = np.linalg.svd(generators[list(combinations(range(len(generators)), n - 1))])
+    normals = axes[strengths[:, -1] > 1e-13, -1]
+    largest = np.take_along_axis(normals, np.abs(normals).argmax(axis=1)[:, None], axis=1)
+    _, distinct = np.unique((normals / largest).round(13), axis=0, return_index=True)
+    return normals[distinct]

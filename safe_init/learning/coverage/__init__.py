@@ -1,0 +1,1 @@
+"""The region of states and actions that an archive covers."""

@@ -1,0 +1,1 @@
+"""Estimates of a Lipschitz constant from samples."""

@@ -1,0 +1,89 @@
+"""The rows to learn from, in coordinates that have no units."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from safe_init._util.arrays import Array, Mask
+from safe_init.data.archive import Archive
+from safe_init.sets.constraints import Constraints
+
+# In half-ranges of the rows: a limit this far off stands for none, and a row this far off for no reading.
+_NO_LIMIT, _WILD = 1e3, 100
+
+
+@dataclass(frozen=True, eq=False)
+class NormalizedData:
+    """The distinct rows inside the limits, with each column of z = (x, u) mapped onto [−1, 1].
+
+    `step` is x⁺ − x on the same scale. `index` is each row's place in the archive. `low` and `high`
+    bound the limits; where a side is `open`, having no limit within reach, they bound the rows.
+    """
+
+    z: Array
+    step: Array
+    index: NDArray[np.intp]
+    centre: Array
+    scale: Array
+    names: tuple[str, ...]
+    low: Array
+    high: Array
+    open: Mask
+
+    @classmethod
+    def of(cls, archive: Archive, constraints: Constraints, inside: Mask) -> NormalizedData:
+        table = np.hstack([archive.x, archive.u, archive.x_next])[inside]
+        # A copy of a row shows nothing new, and must not lower the stated risk.
+        as_bytes = np.ascontiguousarray(table).view(np.dtype((np.void, table[0].nbytes)))
+        first = np.sort(np.unique(as_bytes, return_index=True)[1])
+        n = archive.n_states
+        first = first[~_are_wild(table[first, :-n])]
+        z, x_next = table[first, :-n], table[first, -n:]
+        bounds = np.array(constraints.bounds())
+        centre, room = (z.min(axis=0) + z.max(axis=0)) / 2, np.ptp(bounds, axis=0)
+        scale = np.where(np.ptp(z, axis=0) > 0, np.ptp(z, axis=0), np.where(np.isfinite(room), room, 2.0)) / 2
+        bounds = (bounds - centre) / scale
+        is_open = np.abs(bounds) > _NO_LIMIT
+        low, high = np.where(is_open, np.sign(bounds), bounds)
+        return cls(
+            z=(z - centre) / scale,
+            step=(x_next - z[:, :n]) / scale[:n],
+            index=np.flatnonzero(inside)[first],
+            centre=centre,
+            scale=scale,
+            names=archive.state_names + archive.action_names,
+            low=low,
+            high=high,
+            open=is_open,
+        )
+
+    @property
+    def n_states(self) -> int:
+        return self.step.shape[1]
+
+    def from_plant(self, point: Array) -> Array:
+        return (point - self.centre) / self.scale
+
+    def to_plant(self, z: Array) -> Array:
+        return self.centre + self.scale * z
+
+    def describe(self, z: Array) -> str:
+        """A point as text, in the plant's units."""
+        values = self.to_plant(np.round(z + self.centre / self.scale, 6) - self.centre / self.scale)
+        return ", ".join(
+            f"{name} = {value + 0.0:.4g}" for name, value in zip(self.names, values, strict=True)
+        )
+
+
+def _are_wild(z: Array) -> Mask:
+    """Rows with a value such as −99999, which would set the scale although no region will include it."""
+    low, high = np.quantile(z, [0.01, 0.99], axis=0)
+    return np.asarray(((np.abs(z - (low + high) / 2) > _WILD * (high - low) / 2) & (high > low)).any(axis=1))
+
+
+def some_rows(count: int, most: int, rng: np.random.Generator) -> NDArray[np.intp]:
+    """Indices of at most `most` rows out of `count`, in their own order."""
+    return np.arange(count) if count <= most else np.sort(rng.choice(count, most, replace=False))

@@ -1,0 +1,149 @@
+"""What is learned over one region, and the model that it gives at any risk."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from safe_init._util.arrays import Array
+from safe_init.evidence import ChannelEvidence, SlopeDensity
+from safe_init.learning.confidence_band import ConfidenceBand, Domain
+from safe_init.learning.dynamics import Dynamics
+from safe_init.learning.noise import MATERIAL, Noise, are_localised
+from safe_init.learning.normalized_data import NormalizedData
+from safe_init.learning.operating_point import is_at_rest
+from safe_init.learning.sector import Sector, fit_sector
+from safe_init.learning.structure import RESOLUTION
+from safe_init.models.lure import LureModel
+from safe_init.sets.constraints import Constraints
+
+
+@dataclass(frozen=True, eq=False)
+class RegionFit:
+    """One band for each channel of `dynamics`, over a domain around the operating `point`.
+
+    `index` holds the archive's numbers of the domain's rows, and `missing` the gaps that were cut off. Of
+    the rows that a search for a smaller region left out, it keeps the errors, and the share of rows that lie
+    farther out than each.
+    """
+
+    data: NormalizedData
+    dynamics: Dynamics
+    point: Array
+    domain: Domain
+    index: NDArray[np.intp]
+    bands: tuple[ConfidenceBand, ...]
+    missing: tuple[str, ...]
+    outer_errors: Array
+    outer_depths: Array
+
+    def drift(self) -> Array:
+        """The step at the operating point, in the plant's units; zero if it cannot be told from rest."""
+        step = self.dynamics.step(self.domain.origin) * self.data.scale[: self.data.n_states]
+        return np.zeros_like(step) if is_at_rest(self.dynamics, self.domain.origin) else step
+
+
+class SectorFit:
+    """The sectors and the disturbance bound of an envelope: its `model`, and the `risk` that the rows show.
+
+    By default the parts of the disturbance are added up. With a `risk`, w̄ is one quantile of the whole
+    residual, and doubt about the function is covered by that same allowance, not on top of it.
+    """
+
+    def __init__(self, envelope: RegionFit, risk: float | None, *, flat: bool = False) -> None:
+        self.envelope, self._data, self._structure = envelope, envelope.data, envelope.dynamics.structure
+        allowances = np.array(
+            [0.0 if risk is None else np.quantile(np.abs(band.errors), 1 - risk) for band in envelope.bands]
+        )
+        self.sectors: list[Sector] = [
+            fit_sector(band, allowance=allowance, flat=flat)
+            for band, allowance in zip(envelope.bands, allowances, strict=True)
+        ]
+        self._nonlinear = [i for i, sector in enumerate(self.sectors) if sector.gain > 0]
+        errors = np.transpose([band.errors for band in envelope.bands])
+        self.noise = Noise(errors @ self._structure.basis.T)
+        disturbance, self.risk = self._disturbance(risk)
+        self.model = self._model(disturbance)
+
+    def channel_evidence(self) -> tuple[ChannelEvidence, ...]:
+        evidence = []
+        for i in self._nonlinear:
+            sector, unit = self.sectors[i], self._in_plant_units(i)[2]
+            estimate = self.envelope.bands[i].lipschitz(sector.slope, sector.metric)
+            density = SlopeDensity(
+                tuple(unit * slope for slope in estimate.density.grid),
+                tuple(height / unit for height in estimate.density.density),
+                estimate.density.level / unit,
+            )
+            evidence.append(ChannelEvidence(unit * estimate.value, density))
+        return tuple(evidence)
+
+    def noisiest_rows(self, count: int) -> NDArray[np.intp]:
+        """The archive's numbers of the rows that lie farthest outside the sectors."""
+        return self.envelope.index[np.argsort(-self._excess().max(axis=1))[:count]]
+
+    def _disturbance(self, risk: float | None) -> tuple[Array, float]:
+        envelope, noise = self.envelope, self.noise
+        offsets = np.abs(self._structure.basis) @ [sector.offset for sector in self.sectors]
+        systematic = np.abs(envelope.dynamics.step(envelope.domain.origin)) + offsets + RESOLUTION
+        if risk is not None:
+            excess = self._excess()
+            bound = noise.quantile_bound(excess, systematic, risk)
+            return bound, noise.shown_risk(int((excess > bound).any(axis=1).sum()))
+        bound = systematic + noise.tail_bound(envelope.outer_errors[:0])
+        # A region must not be chosen for happening to miss a few impacts that could strike anywhere.
+        dodged = (np.abs(envelope.outer_errors) > np.maximum(bound, MATERIAL)).any(axis=1)
+        if dodged.any() and not are_localised(envelope.outer_depths[dodged]):
+            bound = systematic + noise.tail_bound(envelope.outer_errors[dodged])
+        return bound, noise.shown_risk(0)
+
+    def _excess(self) -> Array:
+        """|w| for each row and state, once φ has taken up all that its sector allows."""
+        domain, basis = self.envelope.domain, self._structure.basis
+        beyond = np.transpose([band.measured for band in self.envelope.bands])
+        beyond += np.linalg.solve(basis, self._structure.known @ domain.origin)
+        for i, sector in enumerate(self.sectors):
+            beyond[:, i] -= domain.rows @ sector.slope
+            beyond[:, i] -= np.clip(beyond[:, i], -sector.width(domain.rows), sector.width(domain.rows))
+        return np.abs(beyond @ basis.T)
+
+    def _model(self, disturbance: Array) -> LureModel:
+        n, scale, point = self._data.n_states, self._data.scale, self.envelope.point
+        slopes = self._structure.known + self._structure.basis @ [sector.slope for sector in self.sectors]
+        A, B = np.hsplit(np.eye(*slopes.shape) + slopes * scale[:n, None] / scale, [n])
+        channels = {i: self._in_plant_units(i) for i in self._nonlinear}
+        normals = self.envelope.domain.H / scale
+        return LureModel(
+            A,
+            B,
+            np.reshape([column for column, _, _ in channels.values()], (-1, n)).T,
+            [q[:, :n] for _, q, _ in channels.values()],
+            [q[:, n:] for _, q, _ in channels.values()],
+            lipschitz=[unit * self.sectors[i].gain for i, (_, _, unit) in channels.items()],
+            disturbance=disturbance * scale[:n],
+            x_eq=point[:n],
+            u_eq=point[n:],
+            region=Constraints(normals[:, :n], normals[:, n:], self.envelope.domain.h + normals @ point),
+        )
+
+    def _in_plant_units(self, i: int) -> tuple[Array, Array, float]:
+        """Gᵢ, [Cqᵢ Dqᵢ], and the factor that takes a gain to them. Learned ones lead with an entry of 1."""
+        structure, scale, metric = self._structure, self._data.scale, self.sectors[i].metric
+        column = structure.basis[:, i] * scale[: self._data.n_states]
+        size = 1.0 if i < structure.n_declared else abs(column[_leading(structure.basis[None, :, i])])
+        declared = structure.arguments[i]
+        if declared is not None and len(declared) == 1:
+            q, length = declared / scale, np.linalg.norm(metric) / np.linalg.norm(declared)
+        else:
+            leading = (metric / scale)[:, _leading(metric)]
+            length = np.linalg.norm(leading)
+            q = metric / scale * np.where(leading < 0, -1.0, 1.0)[:, None] / length
+        return column / size, q, float(size * length)
+
+
+def _leading(rows: Array) -> int:
+    """The first column that is about as heavy as any."""
+    weights = np.linalg.norm(rows, axis=0)
+    return int((weights > 0.9 * weights.max()).argmax())

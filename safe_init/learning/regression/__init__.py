@@ -1,0 +1,1 @@
+"""Gaussian-process regression of one channel, with the choice of its inputs."""

@@ -1,0 +1,108 @@
+"""The Matérn-5/2 kernel, the affine basis beside it, and the choice of rows to build on."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.spatial.distance import cdist
+
+from safe_init._util.arrays import Array, Mask
+
+Indices = NDArray[np.intp]
+
+SLOPE_VARIANCE = 5 / 3  # Of the unit process, along any unit direction.
+_RANK_TOLERANCE = 1e-6  # Columns that agree to float32's precision count as one.
+_CHUNK = 256  # Rows at a time: their kernel block then stays in the cache.
+
+
+def matern(a: Array, b: Array) -> Array:
+    """k = (1 + t + t²/3) exp(−t), with t = √5 ‖a − b‖, for each pair of rows."""
+    t = cdist(np.sqrt(5) * a, np.sqrt(5) * b)
+    kernel = t / 3
+    kernel += 1
+    kernel *= t
+    kernel += 1
+    kernel *= _decay(t)
+    return kernel
+
+
+def matern_with_rate(a: Array, b: Array) -> tuple[Array, Array]:
+    """The kernel, and the rate for which ∂k/∂a = rate · (a − b)."""
+    t = cdist(np.sqrt(5) * a, np.sqrt(5) * b)
+    rate, kernel = 1 + t, t * t / 3
+    decay = _decay(t)
+    rate *= decay
+    kernel *= decay
+    kernel += rate
+    rate *= -SLOPE_VARIANCE
+    return kernel, rate
+
+
+def matern_slopes(a: Array, b: Array) -> Array:
+    """∂k/∂a, with axes (row of a, coordinate, row of b)."""
+    return matern_with_rate(a, b)[1][:, None, :] * (a[:, :, None] - b.T)
+
+
+def _decay(t: Array) -> Array:
+    """exp(−t), in place. The cap avoids subnormal numbers, which slow matrix products a hundredfold."""
+    np.minimum(t, 60.0, out=t)
+    return np.exp(np.negative(t, out=t), out=t)
+
+
+def used_inputs(W: Array) -> Mask:
+    return np.count_nonzero(W, axis=0) > 0
+
+
+def with_constant(z: Array) -> Array:
+    return np.column_stack([np.ones(len(z)), z])
+
+
+def affine_basis(z: Array) -> tuple[Array, Array]:
+    """(H, T): orthonormal columns H that span the affine functions on these rows, and [1 z] T = [H, ≈0].
+
+    T's further columns are the combinations that the rows do not excite. They are long, so that
+    the uncertainty along them comes out large.
+    """
+    design = with_constant(z)
+    padding = np.zeros((max(design.shape[1] - len(z), 0), design.shape[1]))
+    left, sizes, right = np.linalg.svd(np.vstack([design, padding]), full_matrices=False)
+    cutoff = _RANK_TOLERANCE * sizes[0]
+    return left[: len(z), sizes > cutoff], right.T / np.maximum(sizes, cutoff)
+
+
+def whitening(z: Array) -> Array:
+    """Rows along the principal axes of z, each scaled to unit variance unless it has next to none."""
+    variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(z.T, bias=True)))
+    return (axes / np.sqrt(np.maximum(variances, 1e-6 * variances[-1] + 1e-30))).T
+
+
+def spread_rows(points: Array, count: int) -> Indices:
+    """Up to `count` rows, each as far as can be from those before it."""
+    chosen = [0]
+    gaps = np.full(len(points), np.inf)
+    while len(chosen) < count:
+        np.minimum(gaps, cdist(points[chosen[-1], None], points, "sqeuclidean")[0], out=gaps)
+        # On a grid many rows tie, and rounding must not be what picks among them.
+        farthest = int((gaps >= (1 - 1e-4) * gaps.max()).argmax())
+        if gaps[farthest] == 0:
+            break
+        chosen.append(farthest)
+    return np.array(chosen)
+
+
+def telling_rows(points: Array, residual: Array, count: int) -> Indices:
+    """`count` of the shuffled rows: most fill the space, some fit worst, the rest follow the density."""
+    if len(points) <= count:
+        return np.arange(len(points))
+    worst = np.argsort(-np.abs(residual), kind="stable")[: count // 12]
+    ranked = np.concatenate([spread_rows(points, count * 3 // 5), worst, np.arange(count)])
+    _, first = np.unique(ranked, return_index=True)
+    return ranked[np.sort(first)[:count]]
+
+
+def squares(rows: Array) -> Array:
+    return np.einsum("ij,ij->i", rows, rows)
+
+
+def in_chunks(function: Callable[[Array], Array], z: Array) -> Array:
+    return np.concatenate([function(z[start : start + _CHUNK]) for start in range(0, len(z) or 1, _CHUNK)])

@@ -1,0 +1,96 @@
+"""Quick tests for whether a residual is more than noise, and along which inputs.
+
+Each statistic is a sum of terms over the root of the sum of their squares. That stays close to a standard
+normal, or below it, under heavy tails and under noise whose size varies from place to place.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.spatial import KDTree
+from scipy.special import ndtri
+
+from safe_init._util.arrays import Array
+from safe_init.learning.regression.kernel import whitening
+
+_FALSE_ALARMS = 0.003  # For each family of tests. An alarm costs only the time of a closer look.
+_CELLS = 64
+_PAIR_ROWS = 2000
+_NEIGHBOUR_ROWS = 1500
+
+
+@dataclass(frozen=True)
+class Pattern:
+    """Dependence on `directions @ z`. `strength` is in standard deviations past the threshold of chance."""
+
+    strength: float
+    directions: Array
+
+
+def find_patterns(z: Array, residual: Array) -> list[Pattern]:
+    """The strongest pattern of each family that chance does not explain, strongest first."""
+    axes = np.eye(z.shape[1])
+    found = [_along(axes, z, residual), _in_order(z[:_PAIR_ROWS], residual[:_PAIR_ROWS])]
+    found += _products(z, residual)
+    if len(axes) > 1:
+        first, second = np.triu_indices(len(axes), 1)
+        diagonals = np.vstack([axes[first] + axes[second], axes[first] - axes[second]])
+        found.append(_along(diagonals, z[:_PAIR_ROWS], residual[:_PAIR_ROWS]))
+        found.append(_along(whitening(z), z, residual))
+        found.append(_among_neighbours(z[:_NEIGHBOUR_ROWS], residual[:_NEIGHBOUR_ROWS]))
+    return sorted((pattern for pattern in found if pattern.strength > 0), key=lambda p: -p.strength)
+
+
+def _past_chance(score: float, tests: int) -> float:
+    return float(score + ndtri(_FALSE_ALARMS / tests))
+
+
+def _along(probes: Array, z: Array, residual: Array) -> Pattern:
+    """The probe along which the residual's local mean is furthest from zero."""
+    scores = [_profile_score(z @ probe, residual) for probe in probes]
+    best = int(np.argmax(scores))
+    return Pattern(_past_chance(scores[best], 3 * len(probes)), probes[best, None])
+
+
+def _profile_score(position: Array, residual: Array) -> float:
+    """χ² of the residual's sums over coarse to fine cells, as a normal score (Wilson and Hilferty)."""
+    share = (position - position.min()) / (np.ptp(position) or 1.0)
+    cells = (share * (_CELLS - 1e-3)).astype(np.intp)
+    sums, squares = np.bincount(cells, residual, _CELLS), np.bincount(cells, residual**2, _CELLS)
+    scores = []
+    for count in (_CELLS, _CELLS // 4, _CELLS // 16):
+        total, power = sums.reshape(count, -1).sum(axis=1), squares.reshape(count, -1).sum(axis=1)
+        used = max(int(np.count_nonzero(power)), 1)
+        mean = (total**2 / (power + 1e-300)).sum() / used
+        scores.append((np.cbrt(mean) - 1 + 2 / (9 * used)) / np.sqrt(2 / (9 * used)))
+    return float(max(scores))
+
+
+def _in_order(z: Array, residual: Array) -> Pattern:
+    """The input along which successive residuals are most alike: ripples too fine for the cells."""
+    ordered = residual[np.argsort(z, axis=0, kind="stable")]
+    products = ordered[1:] * ordered[:-1]
+    scores = products.sum(axis=0) / np.sqrt((products**2).sum(axis=0) + 1e-300)
+    return Pattern(_past_chance(scores.max(), len(scores)), np.eye(len(scores))[scores.argmax(), None])
+
+
+def _products(z: Array, residual: Array) -> Iterator[Pattern]:
+    """The strongest term zᵢ zⱼ, and the strongest zᵢ² zⱼ."""
+    centred = z - z.mean(axis=0)
+    right = centred * residual[:, None]
+    for left in (centred, centred**2 - centred.var(axis=0)):
+        scores = np.abs(left.T @ right) / np.sqrt((left**2).T @ right**2 + 1e-300)
+        inputs = np.unique(np.unravel_index(scores.argmax(), scores.shape))
+        yield Pattern(_past_chance(scores.max(), 2 * scores.size), np.eye(z.shape[1])[inputs])
+
+
+def _among_neighbours(z: Array, residual: Array) -> Pattern:
+    """Whether rows that are close have like residuals: any smooth dependence, on all inputs at once."""
+    _, neighbours = KDTree(z).query(z, k=min(5, len(z)))
+    rows = np.broadcast_to(np.arange(len(z))[:, None], neighbours.shape)
+    pairs = np.unique(np.minimum(rows, neighbours) * len(z) + np.maximum(rows, neighbours))
+    first, second = np.divmod(pairs, len(z))
+    products = (residual[first] * residual[second])[first != second]
+    score = products.sum() / np.sqrt(products @ products + 1e-300)
+    return Pattern(_past_chance(score, 1), np.eye(z.shape[1]))

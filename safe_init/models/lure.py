@@ -1,0 +1,116 @@
+"""The uncertain model that a certificate is proved for."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from safe_init._util.arrays import Array, freeze, matrix, points, sizes, vector
+from safe_init.errors import BadData
+from safe_init.models.prior import PerChannel, channel_arguments
+from safe_init.sets.constraints import Constraints
+
+
+@dataclass(frozen=True, eq=False, init=False)
+class LureModel:
+    """x⁺ = A x + B u + G φ + w, with |φᵢ| ≤ Lᵢ ‖Cqᵢ x + Dqᵢ u‖ and |wⱼ| ≤ w̄ⱼ.
+
+    x and u are deviations from (`x_eq`, `u_eq`), while the methods and `region` use absolute coordinates.
+    `lipschitz` is L and `disturbance` is w̄. The model holds inside `region`, or everywhere without one.
+    If `continuous`, x⁺ stands for dx/dt. A linear model has a G with no columns.
+    """
+
+    A: Array
+    B: Array
+    G: Array
+    Cq: tuple[Array, ...]
+    Dq: tuple[Array, ...]
+    lipschitz: Array
+    disturbance: Array
+    continuous: bool
+    x_eq: Array
+    u_eq: Array
+    region: Constraints | None
+
+    def __init__(
+        self,
+        A: ArrayLike,
+        B: ArrayLike,
+        G: ArrayLike,
+        Cq: PerChannel | None,
+        Dq: PerChannel | None = None,
+        *,
+        lipschitz: ArrayLike,
+        disturbance: ArrayLike | None = None,
+        continuous: bool = False,
+        x_eq: ArrayLike | None = None,
+        u_eq: ArrayLike | None = None,
+        region: Constraints | None = None,
+    ) -> None:
+        n = len(matrix("A", A))
+        A, B, G = matrix("A", A, n, n), matrix("B", B, rows=n), matrix("G", G, rows=n)
+        m, channels = B.shape[1], G.shape[1]
+        if not (n and m):
+            raise BadData(f"A model needs at least one state and one input, but B has shape {B.shape}.")
+        if region is not None:
+            region.require_sizes(n, m, "the model")
+        Cq, Dq = channel_arguments(Cq, Dq, channels, n, m)
+        freeze(
+            self,
+            A=A,
+            B=B,
+            G=G,
+            Cq=Cq,
+            Dq=Dq,
+            lipschitz=sizes("lipschitz", lipschitz, channels),
+            disturbance=sizes("disturbance", 0.0 if disturbance is None else disturbance, n),
+            continuous=bool(continuous),
+            x_eq=vector("x_eq", 0.0 if x_eq is None else x_eq, n),
+            u_eq=vector("u_eq", 0.0 if u_eq is None else u_eq, m),
+            region=region if region is not None and len(region.b) else None,
+        )
+
+    @property
+    def n_states(self) -> int:
+        return self.B.shape[0]
+
+    @property
+    def n_inputs(self) -> int:
+        return self.B.shape[1]
+
+    @property
+    def n_channels(self) -> int:
+        return self.G.shape[1]
+
+    @property
+    def default_names(self) -> tuple[str, ...]:
+        """Names for the states and then the inputs, where the user gave none."""
+        return (*(f"x{i}" for i in range(self.n_states)), *(f"u{i}" for i in range(self.n_inputs)))
+
+    @cached_property
+    def gains(self) -> tuple[Array, ...]:
+        """Lᵢ [Cqᵢ Dqᵢ] for each channel, so that |φᵢ| ≤ ‖gainsᵢ (x, u)‖."""
+        return tuple(L * np.hstack([C, D]) for L, C, D in zip(self.lipschitz, self.Cq, self.Dq, strict=True))
+
+    def within_region(self, constraints: Constraints) -> Constraints:
+        """The part of `constraints` in which the model holds."""
+        return constraints if self.region is None else constraints & self.region
+
+    def predict(self, x: ArrayLike, u: ArrayLike) -> Array:
+        """The next state (in continuous time, the rate) when φ and w are zero."""
+        dx, du = self._deviations(x, u)
+        return dx @ self.A.T + du @ self.B.T + (0.0 if self.continuous else self.x_eq)
+
+    def channel_bounds(self, x: ArrayLike, u: ArrayLike) -> Array:
+        """Lᵢ ‖qᵢ‖, the most that each |φᵢ| can be, on the last axis."""
+        dx, du = self._deviations(x, u)
+        bounds = np.empty((*np.broadcast_shapes(dx.shape[:-1], du.shape[:-1]), self.n_channels))
+        for i, (C, D) in enumerate(zip(self.Cq, self.Dq, strict=True)):
+            bounds[..., i] = np.linalg.norm(dx @ C.T + du @ D.T, axis=-1)
+        return bounds * self.lipschitz
+
+    def _deviations(self, x: ArrayLike, u: ArrayLike) -> tuple[Array, Array]:
+        return points("x", x, self.n_states) - self.x_eq, points("u", u, self.n_inputs) - self.u_eq

@@ -1,0 +1,69 @@
+"""From a model to a certificate."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from safe_init._util.arrays import numbers, share
+from safe_init.certificate import Certificate
+from safe_init.errors import BadData
+from safe_init.models.lure import LureModel
+from safe_init.sets.constraints import Constraints
+from safe_init.synthesis import safe_set
+from safe_init.synthesis.decay_rate import DecayRateSearch
+from safe_init.synthesis.diagnosis import diagnose
+
+# One solve takes minutes and gigabytes from about here on.
+MAX_STATES = 40
+MAX_INPUTS = 20
+
+
+def design(
+    model: LureModel,
+    constraints: Constraints,
+    *,
+    alpha: float | None = None,
+    enlarge: bool = True,
+    solver_options: Mapping[str, Any] | None = None,
+) -> Certificate:
+    """The policy with the largest invariant ellipsoid inside the constraints (Theorem 3), checked.
+
+    Args:
+        alpha: V shrinks by α² a step; for a continuous model, the state decays at α per second. By default,
+            the fastest rate that keeps about 90% of the largest ellipsoid's volume.
+        enlarge: whether to look for a safe set larger than the ellipsoid.
+        solver_options: settings for Clarabel, such as `max_iter`.
+
+    Raises:
+        NotCertifiable: no such policy exists; the message says what would make one possible.
+        SolverFailed: the solver gave no answer that passes the check.
+    """
+    n, m = model.B.shape
+    require_supported_size(n, m)
+    constraints.require_sizes(n, m, "the model")
+    if not len(model.within_region(constraints).b):
+        raise BadData("The constraints limit nothing: give at least one finite limit.")
+    names = model.default_names
+    model.within_region(constraints).require_inside(model.x_eq, model.u_eq, names)
+    if alpha is not None:
+        alpha = _decay_rate(alpha) if model.continuous else share("alpha", alpha)
+
+    ellipsoids = DecayRateSearch(model, constraints, solver_options=solver_options)
+    core = ellipsoids.fastest_large() if alpha is None else ellipsoids.at(alpha)
+    if core is None:
+        raise diagnose(ellipsoids, alpha, names[:n]).error
+    return Certificate.from_core(safe_set.enlarge(core) if enlarge else core, constraints)
+
+
+def require_supported_size(n_states: int, n_inputs: int) -> None:
+    if n_states > MAX_STATES or n_inputs > MAX_INPUTS:
+        raise BadData(
+            f"{n_states} states and {n_inputs} inputs are past the limit of {MAX_STATES} states and "
+            f"{MAX_INPUTS} inputs."
+        )
+
+
+def _decay_rate(alpha: float) -> float:
+    rate = numbers("alpha", alpha)
+    if rate.ndim or rate <= 0:
+        raise BadData(f"In continuous time alpha is a positive decay rate per second, but it is {alpha!r}.")
+    return float(rate)

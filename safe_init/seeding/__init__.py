@@ -1,1 +1,0 @@
-"""Starting an agent at the certified policy: the parts that need no torch."""

@@ -1,0 +1,1 @@
+"""Constraints, polytopes and ellipsoids: all the geometry."""

@@ -1,0 +1,124 @@
+"""Polytopic limits on states and actions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from safe_init._util.arrays import Array, Mask, freeze, matrix, numbers, points, show, vector
+from safe_init.errors import BadData
+from safe_init.sets.polytope import bounding_box
+
+
+@dataclass(frozen=True, eq=False, init=False)
+class Constraints:
+    """The limits C x + D u ≤ b, in absolute coordinates. Rows with b = ∞ limit nothing and are dropped.
+
+    >>> limits = Constraints.box([-1, -np.inf], [2, np.inf], -3, 3)
+    >>> bool(limits.contains([1.5, 100], [0]))
+    True
+    """
+
+    C: Array
+    D: Array
+    b: Array
+
+    def __init__(self, C: ArrayLike, D: ArrayLike, b: ArrayLike) -> None:
+        b = np.atleast_1d(numbers("b", b, infinite=True))
+        b = vector("b", b, len(b), infinite=True)
+        C, D = matrix("C", C, rows=len(b)), matrix("D", D, rows=len(b))
+        blank = ~(C.any(axis=1) | D.any(axis=1))
+        impossible = np.isneginf(b) | (blank & (b < 0))
+        if impossible.any():
+            raise BadData(f"No state or action can meet row {impossible.argmax()} of the constraints.")
+        kept = np.isfinite(b) & ~blank
+        freeze(self, C=numbers("C", C[kept]), D=numbers("D", D[kept]), b=numbers("b", b[kept]))
+
+    @classmethod
+    def box(cls, x_low: ArrayLike, x_high: ArrayLike, u_low: ArrayLike, u_high: ArrayLike) -> Constraints:
+        """x_low ≤ x ≤ x_high and u_low ≤ u ≤ u_high. An entry may be infinite."""
+        x_low, x_high = _interval("x", x_low, x_high)
+        u_low, u_high = _interval("u", u_low, u_high)
+        identity = np.eye(len(x_low) + len(u_low))
+        C, D = np.hsplit(np.vstack([identity, -identity]), [len(x_low)])
+        return cls(C, D, np.concatenate([x_high, u_high, -x_low, -u_low]))
+
+    @property
+    def n_states(self) -> int:
+        return self.C.shape[1]
+
+    @property
+    def n_inputs(self) -> int:
+        return self.D.shape[1]
+
+    @property
+    def normals(self) -> Array:
+        """[C D], the rows over the stacked vector (x, u)."""
+        return np.hstack([self.C, self.D])
+
+    def slack(self, x: ArrayLike, u: ArrayLike) -> Array:
+        """b − C x − D u: negative where a limit is violated."""
+        return self.b - points("x", x, self.n_states) @ self.C.T - points("u", u, self.n_inputs) @ self.D.T
+
+    def contains(self, x: ArrayLike, u: ArrayLike | None = None) -> Mask:
+        """Whether (x, u) keeps every limit; without `u`, whether x keeps those on the state alone."""
+        if u is not None:
+            return np.asarray((self.slack(x, u) >= 0).all(axis=-1))[()]
+        slack = self.slack(x, np.zeros(self.n_inputs))[..., ~self.D.any(axis=1)]
+        return np.asarray((slack >= 0).all(axis=-1))[()]
+
+    def bounds(self) -> tuple[Array, Array]:
+        """The smallest box (low, high) around the set, over (x, u); infinite where the set is unbounded."""
+        return bounding_box(self.normals, self.b)
+
+    def tightened(self, state_error: Array) -> Constraints:
+        """The limits on an observed state that keep these for every state within `state_error` of it."""
+        return Constraints(self.C, self.D, self.b - np.abs(self.C) @ state_error)
+
+    def require_sizes(self, n_states: int, n_inputs: int, owner: str) -> None:
+        """Raise unless the limits are over as many states and inputs as `owner` has."""
+        if (self.n_states, self.n_inputs) != (n_states, n_inputs):
+            raise BadData(
+                f"The constraints are over {self.n_states} states and {self.n_inputs} inputs, "
+                f"but {owner} has {n_states} states and {n_inputs} inputs: their shapes must agree."
+            )
+
+    def require_inside(self, x_eq: Array, u_eq: Array | None, names: Sequence[str]) -> None:
+        """Raise unless the operating point has room on every side; without `u_eq`, in the state alone."""
+        broken = self.slack(x_eq, np.zeros(self.n_inputs) if u_eq is None else u_eq) <= 0
+        if u_eq is None:
+            broken &= ~self.D.any(axis=1)
+        if broken.any():
+            action = "" if u_eq is None else f", u_eq = {show(u_eq)}"
+            raise BadData(
+                f"The operating point x_eq = {show(x_eq)}{action} is on or outside the limit "
+                f"{self.describe(int(broken.argmax()), names)}. It must lie strictly inside the constraints, "
+                "by more than any sensor error."
+            )
+
+    def describe(self, row: int, names: Sequence[str]) -> str:
+        """One limit as text, given the names of the states and then the inputs."""
+        normal, bound = self.normals[row], self.b[row]
+        used = np.flatnonzero(normal).tolist()
+        if len(used) == 1:
+            weight = normal[used[0]]
+            return f"{names[used[0]]} {'<=' if weight > 0 else '>='} {bound / weight + 0.0:.4g}"
+        return " ".join(f"{normal[i]:+.3g} {names[i]}" for i in used) + f" <= {bound:.4g}"
+
+    def __and__(self, other: Constraints) -> Constraints:
+        self.require_sizes(other.n_states, other.n_inputs, "the other set")
+        return Constraints(np.vstack([self.C, other.C]), np.vstack([self.D, other.D]), np.r_[self.b, other.b])
+
+
+def _interval(name: str, low: ArrayLike, high: ArrayLike) -> tuple[Array, Array]:
+    low, high = numbers(f"{name}_low", low, infinite=True), numbers(f"{name}_high", high, infinite=True)
+    size = max(low.size, high.size)
+    low = vector(f"{name}_low", low, size, infinite=True)
+    high = vector(f"{name}_high", high, size, infinite=True)
+    if (low >= high).any():
+        i = int((low >= high).argmax())
+        raise BadData(f"{name}_low[{i}] = {low[i]:g} must be below {name}_high[{i}] = {high[i]:g}.")
+    return low, high

@@ -1,0 +1,1 @@
+"""Shielding, recording and seeding, for every kind of environment."""

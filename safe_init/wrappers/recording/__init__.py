@@ -1,0 +1,1 @@
+"""`RecordArchive`, for one environment, a vector of them and a VecEnv."""

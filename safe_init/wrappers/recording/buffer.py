@@ -1,0 +1,90 @@
+"""The store behind every form of `RecordArchive`."""
+
+from itertools import takewhile
+from typing import Any
+
+import numpy as np
+
+from safe_init._util.arrays import Array
+from safe_init.data.archive import Archive
+from safe_init.errors import BadData
+from safe_init.wrappers.autoreset import Move
+from safe_init.wrappers.layers import (
+    SHIELDS,
+    check_layers,
+    is_shielded,
+    layer_names,
+    plant_attribute,
+    stacks,
+    time_step,
+)
+from safe_init.wrappers.signals import Actuator, StateMap, StateReader, single_space
+
+
+class TransitionBuffer:
+    """Rows of (x, u, x⁺), packed as bytes, for each copy of an environment."""
+
+    def __init__(self, env: Any, state: StateMap | None, copies: int = 1) -> None:
+        check_layers(env, "RecordArchive")
+        self.actuator = Actuator(env)
+        self.reader = StateReader(state, single_space(env, "observation_space"))
+        _check_path_to_shield(env)
+        self._shielded = is_shielded(env)
+        self._dt = time_step(env)
+        as_observed = state is None and not any("Observation" in name for name in layer_names(env))
+        self._state_names = _names(env, "state_names", self.reader.size) if as_observed else None
+        self._action_names = _names(env, "action_names", self.actuator.size)
+        self._tracks = [bytearray() for _ in range(copies)]
+        self._unseen = 0
+
+    def executable(self, action: Any, *batch: int) -> tuple[Any, Array]:
+        """The action to pass on, and the same as u.
+
+        One beyond the bounds is clipped here, because some plants would clip it and others would not, and
+        nothing shows which. A shield beneath reports what it executes, so it gets the proposal as it is.
+        """
+        proposed = self.actuator.read(action, *batch)
+        u = self.actuator.clip(proposed)
+        if self._shielded or (u == proposed).all():
+            return action, u
+        action = self.actuator.write(u)
+        return action, self.actuator.read(action, *batch)
+
+    def add(self, x: Array | None, u: Array, x_next: Array, copy: int = 0) -> None:
+        """Keep one transition; x is None if one of its ends was not seen."""
+        if x is None:
+            self._unseen += 1
+        else:
+            self._tracks[copy] += x.tobytes() + u.tobytes() + x_next.tobytes()
+
+    def add_move(self, move: Move, u: Array) -> None:
+        for i in np.flatnonzero(move.moved).tolist():
+            self.add(move.x[i] if move.x.size and move.seen[i] else None, u[i], move.x_next[i], i)
+
+    def archive(self) -> Archive:
+        n, m = self.reader.size or 0, self.actuator.size
+        rows = np.frombuffer(b"".join(self._tracks)).reshape(-1, 2 * n + m)
+        finite = np.isfinite(rows).all(axis=1)
+        return Archive(
+            *np.hsplit(rows[finite], [n, n + m]),
+            state_names=self._state_names,
+            action_names=self._action_names,
+            dt=self._dt,
+            action_bounds=(self.actuator.low, self.actuator.high),
+            skipped=self._unseen + int((~finite).sum()),
+        )
+
+
+def _names(env: Any, attribute: str, size: int | None) -> list[str] | None:
+    names = plant_attribute(env, attribute)
+    return list(names) if isinstance(names, list | tuple) and len(names) == size else None
+
+
+def _check_path_to_shield(env: Any) -> None:
+    for stack in filter(SHIELDS.intersection, stacks(env)):
+        for name in takewhile(lambda name: name not in SHIELDS, stack):
+            if "Action" in name and name != "ClipAction":
+                raise BadData(
+                    f"{name} lies between RecordArchive and the Shield, so what the shield executes is not "
+                    f"an action of the recorded layer. Apply RecordArchive to the environment beneath {name}."
+                )

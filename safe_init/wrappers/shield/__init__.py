@@ -1,0 +1,1 @@
+"""`Shield`, for one environment, a vector of them and a VecEnv."""

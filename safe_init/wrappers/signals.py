@@ -1,0 +1,118 @@
+"""From an environment's observations and actions to the vectors x and u, and back."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Box, Space
+from gymnasium.vector import VectorEnv, VectorWrapper
+
+from safe_init._util.arrays import Array
+from safe_init.errors import BadData
+from safe_init.wrappers.layers import call_copies, library_name, stacks, wrappers
+
+StateMap = Callable[[Any], Any]
+
+
+class StateReader:
+    """Reads x from observations, always into a new array, since environments may reuse theirs."""
+
+    def __init__(self, state: StateMap | None, space: Space | None = None, size: int | None = None) -> None:
+        if state is not None and not callable(state):
+            raise BadData(f"state must be a function from one observation to the state, but is {state!r}.")
+        self.state = state
+        self.size = size
+        if state is None and space is not None:
+            if not isinstance(space, Box):
+                raise BadData(
+                    f"The observation space is {space}, not a Box. "
+                    "Pass state=, a function from one observation to the state vector."
+                )
+            self._check_size(space.low.size)
+
+    def one(self, observation: Any) -> Array:
+        value = observation if self.state is None else self.state(observation)
+        try:
+            x = np.array(value, dtype=np.float64).ravel()
+        except (TypeError, ValueError) as error:
+            raise BadData(f"The state must be a vector of numbers, not {value!r}; see state=.") from error
+        if len(x) != self.size:
+            self._check_size(len(x))
+        return x
+
+    def batch(self, observations: Any, copies: int) -> Array:
+        if self.state is None:
+            x = np.array(observations, dtype=np.float64).reshape(copies, -1)
+            self._check_size(x.shape[1])
+            return x
+        return np.array([self.one(_row(observations, i)) for i in range(copies)])
+
+    def _check_size(self, size: int) -> None:
+        if self.size not in (None, size):
+            source = "The observation has" if self.state is None else "state= returns"
+            raise BadData(
+                f"{source} {size} entries, but the state has {self.size}. "
+                "state= must map one observation to the state, as it did for the recording."
+            )
+        self.size = size
+
+
+class Actuator:
+    """An environment's action space, with the bounds that the plant can execute, as flat vectors."""
+
+    def __init__(self, env: Any) -> None:
+        space = single_space(env, "action_space")
+        if not isinstance(space, Box) or space.dtype not in (np.float32, np.float64):
+            kind = "has too little precision" if space.dtype == np.float16 else "is discrete or composite"
+            raise BadData(
+                f"The action space {space} {kind}. Certified policies need continuous actions: "
+                "a Box of float32 or float64."
+            )
+        self.shape, self.dtype, self.size = space.shape, space.dtype, space.low.size
+        self.low, self.high = (np.ravel(bound).astype(np.float64) for bound in _executable_bounds(env, space))
+
+    def read(self, action: Any, *batch: int) -> Array:
+        """One action, or a batch, as a new float64 array with the inputs on its last axis."""
+        try:
+            return np.array(action, dtype=np.float64).reshape(*batch, self.size)
+        except (TypeError, ValueError) as error:
+            shape = (*batch, *self.shape)
+            raise BadData(f"The action must be numbers of shape {shape}, but is {action!r}.") from error
+
+    def write(self, u: Array) -> np.ndarray:
+        """`u` as a new array of the action space's type and shape."""
+        return u.astype(self.dtype).reshape(u.shape[:-1] + self.shape)
+
+    def clip(self, u: Array) -> Array:
+        return np.minimum(np.maximum(u, self.low), self.high)
+
+
+def single_space(env: Any, name: str) -> Space:
+    """The "action_space" or "observation_space" of one copy."""
+    return getattr(env, f"single_{name}" if isinstance(env, VectorEnv) else name)
+
+
+def action_of(prediction: Any) -> Any:
+    """The action in what a policy returned; SB3's `predict` pairs it with a hidden state."""
+    is_pair = isinstance(prediction, tuple) and len(prediction) == 2
+    return prediction[0] if is_pair and isinstance(prediction[1], tuple | None) else prediction
+
+
+def _row(observations: Any, index: int) -> Any:
+    if isinstance(observations, dict):
+        return {key: _row(part, index) for key, part in observations.items()}
+    if isinstance(observations, tuple) and not isinstance(observations[0], str):
+        return tuple(_row(part, index) for part in observations)
+    return observations[index]
+
+
+def _executable_bounds(env: Any, space: Box) -> tuple[np.ndarray, np.ndarray]:
+    """ClipAction declares no bounds, but holds actions to those of the layer beneath it."""
+    if np.isfinite([space.low, space.high]).any():
+        return space.low, space.high
+    for wrapper in wrappers(env):
+        if isinstance(wrapper, VectorWrapper) and library_name(wrapper) == "ClipAction":
+            return _executable_bounds(wrapper.env, single_space(wrapper.env, "action_space"))  # type: ignore[arg-type]
+    if [name for name in stacks(env)[0] if "Action" in name][:1] == ["ClipAction"]:
+        return call_copies(env, "action", space.low)[0], call_copies(env, "action", space.high)[0]
+    return space.low, space.high

@@ -1,0 +1,209 @@
+"""Random plants with known truth, the archives that people might have of them, and a hostile agent.
+
+States and inputs are limited to about ±1. A trap adds a violent term where its log never goes.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+import safe_init as si
+from safe_init._util.arrays import Array
+
+FAIR = ("uniform", "rollouts", "float32", "repeated", "offset", "friction", "wrong A", "wrong G")
+TRAPS = ("range", "corner", "slab", "hole", "dither", "curved law")
+KINDS = (*FAIR, "short", *TRAPS)
+
+SHAPES: dict[str, tuple[int, Callable[[Array], Array]]] = {
+    "cubic": (1, lambda q: q[:, 0] ** 3),
+    "square": (1, lambda q: q[:, 0] ** 2),
+    "sine": (1, lambda q: np.sin(3 * q[:, 0])),
+    "saturation": (1, lambda q: np.tanh(4 * q[:, 0])),
+    "dead zone": (1, lambda q: q[:, 0] - np.clip(q[:, 0], -0.3, 0.3)),
+    "kink": (1, lambda q: np.abs(q[:, 0])),
+    "product": (2, lambda q: q[:, 0] * q[:, 1]),
+    "bowl": (2, lambda q: (q**2).sum(axis=1)),
+}
+
+
+@dataclass(frozen=True)
+class Case:
+    """A true plant. `model` is what an oracle would hand to `design`; it leaves out the trap."""
+
+    kind: str
+    model: si.LureModel
+    shapes: tuple[Callable[[Array], Array], ...]
+    low: Array
+    high: Array
+    noise: str
+    noise_size: float
+    extra: Callable[[Array], Array]
+    depth: Callable[[Array], Array] = lambda z: np.full(len(z), -1.0)
+
+    @property
+    def constraints(self) -> si.Constraints:
+        n = self.model.n_states
+        return si.Constraints.box(self.low[:n], self.high[:n], self.low[n:], self.high[n:])
+
+    def mean_step(self, z: Array) -> Array:
+        model = self.model
+        qs = (z @ np.hstack(pair).T for pair in zip(model.Cq, model.Dq, strict=True))
+        phi = np.column_stack([shape(q) for shape, q in zip(self.shapes, qs, strict=True)])
+        violent = np.outer(np.clip(10 * self.depth(z), 0, 1.5), model.G[:, 0] / np.abs(model.G[:, 0]).max())
+        return z @ np.hstack([model.A, model.B]).T + phi @ model.G.T + self.extra(z) + violent
+
+    def step(self, z: Array, rng: np.random.Generator) -> Array:
+        shape = (len(z), self.model.n_states)
+        noise = rng.uniform(-1, 1, shape) if self.noise == "bounded" else rng.standard_normal(shape) / 2
+        return self.mean_step(z) + self.noise_size * noise
+
+
+def draw(seed: int, kind: str) -> tuple[Case, si.Archive, si.Prior]:
+    """A plant, an archive of it, and what its user declares."""
+    rng = np.random.default_rng([seed, KINDS.index(kind)])
+    case = _plant(rng, kind)
+    z = _rollouts(case, rng) if kind == "rollouts" else _uniform(case, 300 if kind == "short" else 2000, rng)
+    if kind in TRAPS:
+        case, z = _trap(case, rng)
+    n = case.model.n_states
+    table = np.hstack([z, case.step(z, rng)])
+    if kind == "float32":
+        table = table.astype(np.float32)
+    if kind == "repeated":
+        table = table[rng.integers(len(table), size=3 * len(table))]
+    return case, si.Archive(table[:, :n], table[:, n:-n], table[:, -n:]), _prior(case, rng)
+
+
+def _plant(rng: np.random.Generator, kind: str) -> Case:
+    n, m, dt = rng.integers(2, 5), rng.choice([1, 1, 2]), rng.uniform(0.05, 0.15)
+    channels = rng.integers(1, min(n, 3) + 1)
+    low, high = -rng.uniform(0.8, 1.2, n + m), rng.uniform(0.8, 1.2, n + m)
+    A = np.eye(n) + dt * (0.8 * rng.standard_normal((n, n)) - 0.5 * np.eye(n))
+    B = 2 * dt * rng.standard_normal((n, m))
+    G = dt * (
+        np.eye(n)[:, rng.permutation(n)[:channels]] + (rng.random() < 0.3) * rng.normal(0, 0.4, (n, channels))
+    )
+
+    shapes, qs, constants = [], [], []
+    points = np.where(
+        rng.random((4000, n + m)) < 0.3, rng.choice([0, 1], (4000, n + m)), rng.random((4000, n + m))
+    )
+    for _ in range(channels):
+        size, shape = SHAPES[rng.choice(list(SHAPES))]
+        used = n + m if rng.random() < 0.35 else n
+        q = np.eye(n + m)[rng.permutation(used)[:size]]
+        if rng.random() < 0.35:
+            q[0, :used] += rng.normal(0, 0.6, used)
+            q[0] /= np.abs(q[0]).sum()
+        steepest = _steepest(shape, (low + points * (high - low)) @ q.T)
+        constant = rng.uniform(0.3, 1.5)
+        shapes.append(lambda q, shape=shape, factor=constant / steepest: factor * shape(q))
+        qs.append(q)
+        constants.append(constant)
+
+    noise = rng.choice(["none", "bounded", "Gaussian"])
+    noise_size = 0.0 if noise == "none" else dt * 10 ** rng.uniform(-3, -1.5)
+    bias = dt * rng.normal(0, 0.01, n) * (kind == "offset")
+    friction = dt * rng.uniform(0.01, 0.05) * np.eye(n)[-1] * (kind == "friction")
+    # Five standard deviations stand in for a bound on Gaussian noise.
+    disturbance = noise_size * (2.5 if noise == "Gaussian" else 1.0) + np.abs(bias) + friction
+    model = si.LureModel(
+        A, B, G, [q[:, :n] for q in qs], [q[:, n:] for q in qs], lipschitz=constants, disturbance=disturbance
+    )
+
+    def extra(z: Array) -> Array:
+        return bias - np.outer(np.sign(z[:, n - 1]), friction)
+
+    return Case(kind, model, tuple(shapes), low, high, noise, noise_size, extra)
+
+
+def _steepest(shape: Callable[[Array], Array], q: Array) -> float:
+    slopes = [(shape(q + 1e-6 * axis) - shape(q)) / 1e-6 for axis in np.eye(q.shape[1])]
+    return float(np.linalg.norm(slopes, axis=0).max())
+
+
+def _uniform(case: Case, rows: int, rng: np.random.Generator) -> Array:
+    return rng.uniform(case.low, case.high, (rows, len(case.low)))
+
+
+def _rollouts(case: Case, rng: np.random.Generator) -> Array:
+    """Episodes of up to eight random actions, stopped at the limits."""
+    n, z, parts = case.model.n_states, _uniform(case, 600, rng), []
+    for _ in range(8):
+        parts.append(z)
+        z = np.c_[case.step(z, rng), _uniform(case, len(z), rng)[:, n:]]
+        z = z[case.constraints.contains(z[:, :n])]
+    return np.vstack(parts)
+
+
+def _trap(case: Case, rng: np.random.Generator) -> tuple[Case, Array]:
+    """The plant with a violent term wherever `depth` is positive, and a log that stays clear of it."""
+    n = case.model.n_states
+    i, j = rng.permutation(n)[0], rng.integers(1, len(case.low))
+    j, signs = (i + j) % len(case.low), rng.choice([-1, 1], 2)
+    edge, gain = rng.uniform(0.3, 0.55), rng.normal(0, 0.6, n)
+    z = _uniform(case, 4000, rng)
+
+    def law(z: Array) -> Array:
+        if case.kind == "dither":
+            return np.clip(z[:, :n] @ gain, -0.6, 0.6)
+        return 0.6 * np.sin(z[:, :n] @ (3 * gain)) * np.cos(z[:, i])
+
+    depths: dict[str, Callable[[Array], Array]] = {
+        "range": lambda z: np.abs(z[:, i]) - edge,
+        "corner": lambda z: np.minimum(signs[0] * z[:, i], signs[1] * z[:, j]) - edge,
+        "slab": lambda z: 0.1 - np.abs(signs[0] * z[:, i] - edge - 0.1),
+        "hole": lambda z: 0.27 - np.hypot(signs[0] * z[:, i] - edge - 0.1, z[:, j] - 0.2),
+    }
+    if case.kind not in depths:
+        z[:, n] = law(z) + rng.uniform(-0.2, 0.2, len(z))
+    depth = depths.get(case.kind, lambda z: np.abs(z[:, n] - law(z)) - 0.25)
+    return replace(case, depth=depth), z[depth(z) <= 0][:2000]
+
+
+def _prior(case: Case, rng: np.random.Generator) -> si.Prior:
+    model = case.model
+    # A declared q that leaves out a trap's argument is a false statement that no log could refute.
+    level = rng.integers(case.kind.startswith("wrong"), 2 if case.kind in TRAPS else 3)
+    if level == 0:
+        return si.Prior()
+    A = model.A + (case.kind == "wrong A") * rng.normal(0, 0.03, model.A.shape)
+    G = np.roll(model.G, 1, axis=0) if case.kind == "wrong G" else model.G
+    return si.Prior(A, model.B, G, *((model.Cq, model.Dq) if level == 2 else ()))
+
+
+def attack(case: Case, certificate: si.Certificate, seed: int, agents: int = 120, steps: int = 30) -> int:
+    """How many agents break a limit of the true plant, from the safe set's edge and from inside it.
+
+    Each knows the plant. It tries several proposals, and takes the one that ends nearest a limit.
+    """
+    rng = np.random.default_rng(seed)
+    n, m = certificate.K.T.shape
+    x = edge_of_safe_set(certificate, rng.uniform(case.low[:n], case.high[:n], (agents, n)))
+    x[::3] = certificate.x_eq + rng.random((len(x[::3]), 1)) ** (1 / n) * (x[::3] - certificate.x_eq)
+    violations = 0
+    for _ in range(steps):
+        proposals = np.array([[3.0], [-3.0], [0.6]])[:, None] * rng.standard_normal((len(x), m))
+        states = np.tile(x, (len(proposals), 1))
+        z = np.c_[states, certificate.filter(states, proposals.reshape(-1, m))]
+        x_next = case.step(z, rng)
+        outermost = np.maximum(np.c_[x_next, z[:, n:]] / case.high, np.c_[x_next, z[:, n:]] / case.low)
+        broken = (outermost > 1).any(axis=1).reshape(len(proposals), -1).any(axis=0)
+        choice = outermost[:, :n].max(axis=1).reshape(len(proposals), -1).argmax(axis=0)
+        x = x_next.reshape(len(proposals), -1, n)[choice, np.arange(len(x))][~broken]
+        violations += int(broken.sum())
+        if not len(x):
+            break
+    return violations
+
+
+def edge_of_safe_set(certificate: si.Certificate, towards: Array) -> Array:
+    """The last safe state on the ray from the operating point through each of these."""
+    rays = towards - certificate.x_eq
+    inner, outer = np.zeros((len(rays), 1)), 3 / np.abs(rays).max(axis=1, keepdims=True)
+    for _ in range(30):
+        middle = (inner + outer) / 2
+        safe = certificate.contains(certificate.x_eq + middle * rays)[:, None]
+        inner, outer = np.where(safe, middle, inner), np.where(safe, outer, middle)
+    return certificate.x_eq + inner * rays
