@@ -33,8 +33,11 @@ def require_rows(distinct: int, inside: int, total: int, columns: int) -> None:
         )
 
 
-def require_excitation(z: Array, names: Sequence[str], is_action: Mask) -> None:
-    """Raise unless every column, and every combination of columns, varies. z is scaled to about [−1, 1]."""
+def require_excitation(z: Array, names: Sequence[str], is_action: Mask, control_affine: bool = False) -> None:
+    """Raise unless every column, and every combination of columns, varies. z is scaled to about [−1, 1].
+
+    If the plant is `control_affine`, two levels of an action show what all the others do.
+    """
     advice = "Log with independent random excitation on every input, from varied starts."
     labels = np.array(names)
     constant = np.ptp(z, axis=0) == 0
@@ -43,12 +46,15 @@ def require_excitation(z: Array, names: Sequence[str], is_action: Mask) -> None:
             f"Too little excitation: {', '.join(labels[constant])} never changes in the rows inside the "
             f"constraints, so its effect cannot be learned. {advice}"
         )
-    needed = np.where(is_action, _FEWEST_ACTION_LEVELS, _FEWEST_LEVELS)
-    for name, column, fewest in zip(names, z.T, needed, strict=True):
+    needed = np.where(is_action, 2 if control_affine else _FEWEST_ACTION_LEVELS, _FEWEST_LEVELS)
+    for name, column, fewest, action in zip(names, z.T, needed, is_action, strict=True):
         if (levels := len(np.unique(column.round(6)))) < fewest:
+            prior = (
+                "Prior(control_affine=True) if the next state is affine in it" if action else "A, B, G and q"
+            )
             raise NotEnoughData(
                 f"Too little excitation: {name} takes only {levels} values, and nothing is known between. "
-                f"Log at least {fewest}, or declare A, B, G and q."
+                f"Log at least {fewest}, or declare {prior}."
             )
     variances, directions = np.linalg.eigh(np.atleast_2d(np.cov(z.T)))
     flat = variances < _NO_SPREAD**2 * variances[-1]
