@@ -10,7 +10,7 @@ import numpy as np
 
 import lure_envs
 import safe_init as si
-from benchmarks.room import Step, cubic, pendulum
+from tests.oracles.known_plants import Step, cubic, pendulum
 from tests.oracles.worst_case import AGENTS, Tally, random_certificate, roll_out, worst_step
 
 STEPS = 400

@@ -16,8 +16,8 @@ from stable_baselines3 import PPO
 
 import lure_envs
 import safe_init as si
-from benchmarks.room import cubic, pendulum
 from safe_init._util.arrays import Array
+from tests.oracles.known_plants import cubic, pendulum
 from tests.oracles.worst_case import boundary_states, random_certificate
 
 BATCH, PEER_CALLS, ROUNDS, PPO_ROUNDS = 1024, 24, 9, 20

@@ -6,8 +6,8 @@ Usage: python -m benchmarks.power_grid_scaling [--learn-q] [machines ...]
 import argparse
 import time
 
-from benchmarks.plant_certificates import collected, filtered_violations, holds_default_starts, reach
 from safe_init import NotCertifiable, certify
+from tests.oracles.plant_checks import collected, filtered_violations, holds_default_starts, reach
 
 
 def row(machines: int, steps: int, learn_q: bool) -> str:

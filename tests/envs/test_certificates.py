@@ -6,26 +6,26 @@ import pytest
 from gymnasium.vector import AutoresetMode
 
 import safe_init as si
-from benchmarks import plant_certificates as measure
 from lure_envs import PLANTS
+from tests.oracles import plant_checks
 
 
 @pytest.fixture(scope="module", params=PLANTS)
 def certified(request):
-    env, archive = measure.collected(request.param, steps=10_000, seed=1)
+    env, archive = plant_checks.collected(request.param, steps=10_000, seed=1)
     certificate = si.certify(archive, env.constraints, prior=env.prior, x_eq=env.x_eq)
     return request.param, env.plant, certificate
 
 
 def test_the_safe_set_holds_the_starts_and_reaches_half_way(certified):
     _, plant, certificate = certified
-    assert measure.holds_default_starts(plant, certificate)
-    assert measure.reach(plant, certificate) >= 0.5
+    assert plant_checks.holds_default_starts(plant, certificate)
+    assert plant_checks.reach(plant, certificate) >= 0.5
 
 
 def test_the_true_plant_keeps_its_limits_from_the_edge_of_the_ellipsoid(certified):
     _, plant, certificate = certified
-    assert measure.edge_violations(plant, certificate) == 0
+    assert plant_checks.edge_violations(plant, certificate) == 0
 
 
 def test_a_shielded_vector_environment_survives_steering_for_the_goal_and_earns_more(certified):
@@ -53,7 +53,7 @@ def rest_point(plant, index, goal):
 @pytest.mark.parametrize(("name", "least"), [("Sine", 0.9), ("Chua", 0.2)])
 def test_a_design_that_ignores_phi_violates_the_limits(name, least):
     plant = PLANTS[name]()
-    assert measure.edge_violations(plant, measure.ignoring_phi(plant)) > least
+    assert plant_checks.edge_violations(plant, plant_checks.ignoring_phi(plant)) > least
 
 
 @pytest.mark.parametrize("mode", [AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP])

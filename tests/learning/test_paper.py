@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import safe_init as si
-from benchmarks import paper_failures as failures
 from examples.paper_section_vi import PLANT, TRUE_CONSTANT, printed_archive, samples, uniform_archive
 from safe_init.learning.paper import paper_model
+from tests.oracles import paper_trials
 
 SEEDS = range(10)
 PRIOR = si.Prior(PLANT.A, PLANT.B, PLANT.G)
@@ -48,37 +48,37 @@ def test_the_printed_recipe_sees_a_tenth_of_the_constant():
     assert np.median([np.abs(printed_archive(seed).x[:, 2]).max() for seed in SEEDS]) == pytest.approx(
         0.23, abs=0.03
     )
-    assert all(0.05 < failures.on_printed_recipe(seed) < 0.2 for seed in SEEDS)
+    assert all(0.05 < paper_trials.on_printed_recipe(seed) < 0.2 for seed in SEEDS)
 
 
 def test_noise_and_rounding_ruin_it():
-    assert np.median([failures.under_noise(seed) for seed in SEEDS]) > 100
-    assert max(failures.in_float32(seed) for seed in range(30)) > 1.4
+    assert np.median([paper_trials.under_noise(seed) for seed in SEEDS]) > 100
+    assert max(paper_trials.in_float32(seed) for seed in range(30)) > 1.4
 
 
 def test_two_values_at_one_q_are_refused_and_copies_are_not():
     q, phi = samples(uniform_archive())
-    assert TRUE_CONSTANT <= failures.paper(np.r_[q, q[:9]], np.r_[phi, phi[:9]], 0) <= 1.35
+    assert TRUE_CONSTANT <= paper_trials.paper(np.r_[q, q[:9]], np.r_[phi, phi[:9]], 0) <= 1.35
     with pytest.raises(si.NotCertifiable, match="Samples 0 and 500 have the same q"):
-        failures.paper(np.r_[q, q[:1]], np.r_[phi, phi[0] + 1e-3], 0)
+        paper_trials.paper(np.r_[q, q[:1]], np.r_[phi, phi[0] + 1e-3], 0)
 
 
 def test_it_underestimates_in_several_dimensions():
-    above = {d: np.mean([failures.in_dimensions(d, seed) >= 1 for seed in range(20)]) for d in (2, 3, 6)}
+    above = {d: np.mean([paper_trials.in_dimensions(d, seed) >= 1 for seed in range(20)]) for d in (2, 3, 6)}
     assert 0.5 <= above[2] < 1
     assert above[3] <= 0.35
     assert above[6] == 0
 
 
 def test_its_level_has_units():
-    assert np.mean([failures.in_other_units(seed) >= 1 for seed in SEEDS]) < 1
+    assert np.mean([paper_trials.in_other_units(seed) >= 1 for seed in SEEDS]) < 1
     with pytest.raises(si.BadData, match="level set is empty"):
-        failures.in_other_units(0, factor=1e6)
+        paper_trials.in_other_units(0, factor=1e6)
 
 
 @pytest.mark.parametrize("factors", [[2, 2], [0, 2]])
 def test_linear_ard_misses_squares_and_products(factors):
-    assert sum(failures.drops_an_input(factors, seed) for seed in range(20)) >= 10
+    assert sum(paper_trials.drops_an_input(factors, seed) for seed in range(20)) >= 10
 
 
 def test_the_pseudoinverse_hides_what_g_does_not_reach():

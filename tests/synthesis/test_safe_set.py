@@ -7,10 +7,10 @@ import pytest
 
 import lure_envs
 import safe_init as si
-from benchmarks import room
 from safe_init.models.invariant_polytope import InvariantPolytope
 from safe_init.synthesis import safe_set
 from tests.filters.plants import certified, double_integrator, rescaled
+from tests.oracles import known_plants
 from tests.oracles.worst_case import boundary_states, roll_out, worst_step
 
 
@@ -30,15 +30,15 @@ def test_a_double_integrator_gets_its_braking_parabola():
 
 
 def test_the_learned_cubic_fills_its_viability_kernel():
-    case = room.cubic()
+    case = known_plants.cubic()
     certificate = case.certify(case.uniform(0))
     share = certificate.contains(case.states(200_000, np.random.default_rng(0))).mean()
     assert 0.97 * 0.806 < share < 0.808
 
 
-def test_the_benchmark_steps_the_pendulum_as_gymnasium_does():
-    archive = room.pendulum().collected(0)
-    assert room.pendulum_step(archive.x, archive.u) == pytest.approx(archive.x_next, abs=1e-5)
+def test_the_oracle_steps_the_pendulum_as_gymnasium_does():
+    archive = known_plants.pendulum().collected(0)
+    assert known_plants.pendulum_step(archive.x, archive.u) == pytest.approx(archive.x_next, abs=1e-5)
 
 
 @pytest.mark.parametrize(("name", "gain"), [("FlexibleArm", 2.5), ("PowerGrid", 5)])

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from benchmarks.lipschitz_coverage import CASES, NOISE_SHARES, default, ratios, reverse_weibull
 from safe_init import BadData, NotCertifiable, learn_lipschitz
 from safe_init.learning.lipschitz.bound import bound_slope, steepest_gradient
 from safe_init.learning.lipschitz.level_set import largest_slopes
+from tests.oracles.lipschitz_functions import CASES, NOISE_SHARES, default, ratios, reverse_weibull
 
 RNG = np.random.default_rng(5)
 Q, NOISE = RNG.uniform(-1, 1, 500), 0.01 * RNG.normal(size=500)
