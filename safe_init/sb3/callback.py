@@ -8,7 +8,22 @@ class ShieldCallback(BaseCallback):
 
     A violation is a step with `info["cost"] > 0`, or one in which the shield sees a constraint broken. Only
     what the environment reports is logged: without a shield there are no interventions to count, and without
-    `cost` either, no violations. `totals` has the same numbers, and runs on across calls of `learn`.
+    `cost` either, no violations.
+
+    Args:
+        verbose: As for any SB3 callback.
+
+    Attributes:
+        totals: The same numbers by name. They keep counting across calls of `learn`.
+
+    Example:
+        >>> from stable_baselines3 import A2C
+        >>> import lure_envs
+        >>> env = lure_envs.make(lure_envs.Plant(1.1, 0.5, x_low=-1, x_high=1, u_low=-1, u_high=1))
+        >>> callback = ShieldCallback()
+        >>> _ = A2C("MlpPolicy", si.Shield(env, certificate), seed=0).learn(20, callback)
+        >>> callback.totals["violations"]
+        0
     """
 
     def __init__(self, verbose: int = 0) -> None:

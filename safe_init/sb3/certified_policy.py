@@ -24,6 +24,14 @@ class CertifiedPolicy(nn.Module):
     """u = u_eq + K (x − x_eq) on the last axis: differentiable in x, with nothing to train.
 
     It computes in float64, since x − x_eq may cancel most digits, and answers in the type of `x`.
+
+    Args:
+        certificate: Supplies K, x_eq and u_eq.
+
+    Example:
+        >>> u = CertifiedPolicy(certificate)(torch.tensor([[0.1], [-0.2]]))
+        >>> np.allclose(u, certificate.policy([[0.1], [-0.2]]))
+        True
     """
 
     K: torch.Tensor
@@ -36,5 +44,6 @@ class CertifiedPolicy(nn.Module):
             self.register_buffer(name, torch.tensor(getattr(certificate, name), dtype=torch.float64))
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
+        """The actions, of shape (..., inputs), for states of shape (..., states). They are not clipped."""
         u = self.u_eq + (x.to(self.K.dtype) - self.x_eq) @ self.K.T
         return u.to(x.dtype) if x.is_floating_point() else u

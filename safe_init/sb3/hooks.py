@@ -1,7 +1,12 @@
-"""The two places where a seeded model's training differs from a plain one's.
+"""Connects a seeded policy to its model, and changes that model's training in two places.
 
-They are set on the model itself, by its policy, so that the model keeps SB3's own class and a plain `load`
-brings them back.
+The policy needs its model for the current statistics of VecNormalize. The model needs a callback that warms
+up the critic and, if it is off-policy, must follow the policy before `learning_starts`.
+
+SB3 gives a policy neither its model nor its environment, and a plain `PPO.load` calls nothing of ours with
+the model as an argument. But every algorithm assigns `self.policy`. So the first seeded policy to be built
+makes `BaseAlgorithm.policy` a descriptor, which stores the value as usual and connects it if it is seeded.
+The two hooks are attributes of that one model, which keeps SB3's own class. Saved agents name their classes.
 """
 
 import warnings
@@ -9,26 +14,61 @@ from typing import Any
 
 import numpy as np
 import torch
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback, CallbackList, EvalCallback, EventCallback
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
 from safe_init.errors import BadData
+from safe_init.sb3.compatibility import check_private_methods
 from safe_init.sb3.owner import Owner
+from safe_init.sb3.seed import SeedAction
 from safe_init.wrappers.layers import is_shielded
 
-ENTROPY_SHARE = 0.05  # SAC's first entropy coefficient, in standard deviations of the reward.
+# SAC's first entropy coefficient, in standard deviations of the reward. A larger one explores more, but soon
+# outweighs the reward and drives the actor from the certified policy.
+ENTROPY_SHARE = 0.05
 
 
-def attach(owner: Owner) -> None:
-    if owner.model is not None:
-        vars(owner.model)["_init_callback"] = _WithSeedCallback(owner)
-    if isinstance(owner.model, OffPolicyAlgorithm):
-        vars(owner.model)["_sample_action"] = _SampleFromPolicy(owner)
+def install() -> None:
+    """Check SB3's private methods, and watch `model.policy` from now on. Calling it again is harmless."""
+    check_private_methods()
+    BaseAlgorithm.policy = _PolicyAttribute()  # type: ignore[assignment]
+
+
+class _PolicyAttribute:
+    """An ordinary attribute, except that a seeded policy is connected to the first model that it joins."""
+
+    def __get__(self, model: BaseAlgorithm | None, cls: type) -> Any:
+        if model is None:
+            return self
+        if "policy" not in vars(model):
+            raise AttributeError(f"{cls.__name__!r} object has no attribute 'policy'")
+        return vars(model)["policy"]
+
+    def __set__(self, model: BaseAlgorithm, policy: Any) -> None:
+        vars(model)["policy"] = policy
+        seed_action = getattr(policy, "seed_action", None)
+        if isinstance(seed_action, SeedAction) and seed_action.owner.model is None:
+            _connect(model, seed_action)
+
+    def __delete__(self, model: BaseAlgorithm) -> None:
+        self.__get__(model, type(model))
+        del vars(model)["policy"]
+
+
+def _connect(model: BaseAlgorithm, seed_action: SeedAction) -> None:
+    owner = seed_action.owner
+    owner.model = model
+    if seed_action.normalization is not None:
+        seed_action.normalization.follow()
+    vars(model)["_init_callback"] = _WithSeedCallback(owner)
+    if isinstance(model, OffPolicyAlgorithm):
+        vars(model)["_sample_action"] = _SampleFromPolicy(owner)
 
 
 class _SampleFromPolicy:
-    """Acts by the policy before `learning_starts` too, where SB3 draws uniformly."""
+    """Replaces `_sample_action`: follows the policy before `learning_starts` too, where SB3 is uniform."""
 
     def __init__(self, owner: Owner) -> None:
         self.owner = owner
@@ -39,14 +79,14 @@ class _SampleFromPolicy:
 
 
 class _WithSeedCallback:
-    """Runs `_SeedCallback` ahead of the user's callbacks."""
+    """Replaces `_init_callback`: runs `_WarmStartCallback` ahead of the user's callbacks."""
 
     def __init__(self, owner: Owner) -> None:
         self.owner = owner
 
     def __call__(self, *args: Any, **kwargs: Any) -> BaseCallback:
         model: Any = self.owner.model
-        own = _SeedCallback()
+        own = _WarmStartCallback()
         own.init_callback(model)
         users = type(model)._init_callback(model, *args, **kwargs)
         if own.seed.shielded and _evaluates_unshielded(users):
@@ -68,7 +108,9 @@ def _evaluates_unshielded(callback: BaseCallback | None) -> bool:
     return isinstance(callback, EventCallback) and _evaluates_unshielded(callback.callback)
 
 
-class _SeedCallback(BaseCallback):
+class _WarmStartCallback(BaseCallback):
+    """Checks the wrappers, drives the critic's warm-up, and keeps a rollout in step with VecNormalize."""
+
     model: Any
     rollout_ended = False
 
@@ -105,8 +147,8 @@ class _SeedCallback(BaseCallback):
     def _on_step(self) -> bool:
         if self.renormalizes:
             self.raw_observations.append(self.normalizer.get_original_obs())
-        if self.warm_up.holds_actor:
-            self._level_critic()
+        if self.warm_up.actor_frozen:
+            self._set_critic_baseline()
             if self.seed.scale_entropy:
                 self._scale_entropy()
         return True
@@ -117,7 +159,7 @@ class _SeedCallback(BaseCallback):
             self._renormalize_rollout()
 
     def _renormalize_rollout(self) -> None:
-        """Express the rollout in today's statistics: the policy undoes those to find the certified action."""
+        """Normalise the rollout with the current statistics, since those are what the policy will undo."""
         stored = self.model.rollout_buffer.observations
         for step, raw in enumerate(self.raw_observations[:-1]):
             observation = self.normalizer.normalize_obs(raw)
@@ -126,18 +168,18 @@ class _SeedCallback(BaseCallback):
             for key in self.seed.normalized_keys or ():
                 stored[key][step] = observation[key]
 
-    def _level_critic(self) -> None:
+    def _set_critic_baseline(self) -> None:
         rewards = self.locals["rewards"] if self.normalizer is None else self.normalizer.get_original_reward()
-        cut_short = np.array(
+        truncated = np.array(
             [info.get("TimeLimit.truncated", False) for info in self.locals["infos"]], dtype=bool
         )
-        terminated = np.logical_and(self.locals["dones"], ~cut_short)
+        terminated = np.logical_and(self.locals["dones"], ~truncated)
         self.warm_up.observe(rewards.astype(np.float64), terminated, self.model.gamma, self.normalizer)
 
     def _scale_entropy(self) -> None:
-        spread = self.warm_up.reward_spread()
+        std = self.warm_up.reward_std()
         if self.normalizer is not None:
-            spread = float(self.normalizer.normalize_reward(np.array(spread)))
-        if spread > 0:
+            std = float(self.normalizer.normalize_reward(np.array(std)))
+        if std > 0:
             with torch.no_grad():
-                self.model.log_ent_coef.fill_(np.log(ENTROPY_SHARE * spread))
+                self.model.log_ent_coef.fill_(np.log(ENTROPY_SHARE * std))

@@ -1,4 +1,8 @@
-"""Seeing through VecNormalize, whose statistics drift and whose clipping cannot be undone."""
+"""Recovers the raw observation from behind VecNormalize, as mean + std · observation.
+
+The statistics drift during training, so they are read anew at each call. Clipping cannot be undone, so it is
+moved from the wrapper into the policy.
+"""
 
 from __future__ import annotations
 
@@ -22,7 +26,7 @@ def clip_of(normalizer: VecNormalize) -> float:
 
 
 def take_over_clipping(normalizer: VecNormalize) -> None:
-    """Let observations through unclipped. The policy clips them for its networks, but not for the seed."""
+    """Turn off the wrapper's clipping. The policy clips for its networks, but not to find the state."""
     vars(normalizer).update(policy_clip_obs=clip_of(normalizer), clip_obs=np.inf)
 
 
@@ -36,9 +40,9 @@ class Normalization(nn.Module):
         for i, shape in enumerate(shapes):
             self.register_buffer(f"moments{i}", torch.tensor(np.array([np.zeros(shape), np.ones(shape)])))
         self.register_state_dict_pre_hook(_follow_before_saving)
-        self.follow()
 
     def follow(self) -> None:
+        """Copy the current statistics, if the policy has a model and that has a VecNormalize."""
         normalizer = None if self.owner.model is None else self.owner.model.get_vec_normalize_env()
         if normalizer is None or not normalizer.norm_obs:
             return

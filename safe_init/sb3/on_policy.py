@@ -1,31 +1,55 @@
-"""The seeded policy of PPO and A2C."""
+"""The seeded policy of PPO and A2C, with the mean clip(u_eq + K (x − x_eq)) + residual(x)."""
 
 from typing import Any
 
 import torch
-from stable_baselines3.common.distributions import Distribution
+from stable_baselines3.common.distributions import Distribution, StateDependentNoiseDistribution
 from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.type_aliases import PyTorchObs
 
-from safe_init.sb3.hooks import attach
-from safe_init.sb3.seed import Seed, SeedAction
+from safe_init.sb3.gsde import normalize_sde
+from safe_init.sb3.hooks import install
+from safe_init.sb3.seed import SeedAction, WarmStart
 from safe_init.sb3.warm_up import WarmUp
 
 
 class SeededActorCriticPolicy(ActorCriticPolicy):
-    """A Gaussian around the certified action plus the network's output, which starts at zero."""
+    """The policy of PPO and A2C: a Gaussian around the certified action plus a learned residual.
 
-    def __init__(self, *args: Any, seed: Seed, **kwargs: Any) -> None:
+    `seed_agent` chooses this class. Name it yourself only to load a policy that was saved on its own.
+
+    Args:
+        seed: The warm start that `seed_agent` makes from the certificate.
+        args, kwargs: Those of SB3's `ActorCriticPolicy`.
+
+    Raises:
+        SafeInitError: The installed SB3 lacks a private method that seeding relies on.
+
+    Example:
+        >>> from stable_baselines3 import PPO
+        >>> import lure_envs
+        >>> from safe_init.sb3 import seed_agent
+        >>> env = lure_envs.make(lure_envs.Plant(1.1, 0.5, x_low=-1, x_high=1, u_low=-1, u_high=1))
+        >>> seed_agent(PPO, env, certificate).policy.save("policy.pth")
+        >>> policy = SeededActorCriticPolicy.load("policy.pth")
+        >>> action, _ = policy.predict(np.array([0.1]), deterministic=True)
+        >>> np.allclose(action, certificate.policy([0.1]), atol=1e-4)
+        True
+    """
+
+    def __init__(self, *args: Any, seed: WarmStart, **kwargs: Any) -> None:
+        install()
         super().__init__(*args, **kwargs)
         self.seed_action = SeedAction(seed, self.action_space)  # type: ignore[arg-type]
         self.seed_action.prepare_inputs_of(self)
         self.warm_up = WarmUp(seed.critic_warmup, [self.value_net])
-        with torch.no_grad():
-            for parameter in self.action_net.parameters():
-                parameter.zero_()
-            if seed.sets_log_std:
-                self.log_std.copy_(self._log_std_for(self.seed_action.std))
-        attach(self.seed_action.owner)
+        for parameter in self.action_net.parameters():
+            torch.nn.init.zeros_(parameter)
+        std = self.seed_action.std * (1.0 if self.squash_output else self.seed_action.half_range)
+        if isinstance(self.action_dist, StateDependentNoiseDistribution):
+            self.action_dist = normalize_sde(self.action_dist, self.log_std, seed, std)
+        elif seed.sets_log_std:
+            self.log_std.data.copy_(std.log())
 
     def forward(
         self, obs: torch.Tensor, deterministic: bool = False
@@ -45,9 +69,9 @@ class SeededActorCriticPolicy(ActorCriticPolicy):
 
     def _get_action_dist_from_latent(self, latent_pi: torch.Tensor) -> Distribution:
         seed, log_std = self.seed_action, self.log_std
-        # In units of the noise, a gradient step changes the policy as little as it does a plain agent's.
+        # Scaled by the noise, so that a gradient step gives about the same KL divergence as a plain agent's.
         residual = seed.std * self.action_net(latent_pi)
-        if self.warm_up.holds_actor:
+        if self.warm_up.actor_frozen:
             residual, log_std = residual.detach(), log_std.detach()  # type: ignore[assignment]
         if self.squash_output:
             mean = seed.before_tanh(self._observation) + residual
@@ -56,14 +80,6 @@ class SeededActorCriticPolicy(ActorCriticPolicy):
         if self.use_sde:
             return self.action_dist.proba_distribution(mean, log_std, latent_pi)
         return self.action_dist.proba_distribution(mean, log_std)
-
-    def _log_std_for(self, std: torch.Tensor) -> torch.Tensor:
-        if not self.squash_output:
-            std = std * self.seed_action.half_range
-        if self.use_sde:  # The noise is a sum over the latent features, and may be shared by all inputs.
-            features, inputs = self.log_std.shape
-            std = (std if inputs > 1 else std.min()) / features**0.5
-        return std.log()
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
         return super()._get_constructor_parameters() | {

@@ -1,4 +1,7 @@
-"""What a seeded policy stores, and how it gets from an observation to the certified action."""
+"""The warm start that a seeded policy stores, and the way from an observation to the certified action.
+
+observation → undo VecNormalize → state x → u_eq + K (x − x_eq) → scale and clip to [−1, 1]
+"""
 
 from __future__ import annotations
 
@@ -20,27 +23,32 @@ from safe_init.sb3.normalization import Normalization
 from safe_init.sb3.owner import Owner
 from safe_init.wrappers.signals import StateReader
 
-FORMAT = 1
-EDGE = 1e-4  # tanh never reaches ±1, so a squashed policy starts this far inside.
+FORMAT = 2  # Of a saved `WarmStart`. Format 1 lacks `normalizes_sde`.
+# tanh never reaches ±1, so a squashed policy starts this far inside. Closer is more exact, but learns slower.
+TANH_MARGIN = 1e-4
 
 
 @dataclass(frozen=True, kw_only=True)
-class Seed:
-    """The entry `seed` of `policy_kwargs`. It holds lists, since SB3 compares those arguments with ==."""
+class WarmStart:
+    """All that a seeded policy is built from, and saved with: the entry `seed` of `policy_kwargs`.
+
+    It holds lists instead of arrays, since SB3 compares those arguments with ==.
+    """
 
     K: list[list[float]]
     x_eq: list[float]
     u_eq: list[float]
-    std: list[float]  # The noise that the certified loop absorbs, in half-ranges of the actions.
+    std: list[float]  # The exploration noise to start with, in half-ranges of the actions.
     sets_log_std: bool  # False where the user gave `log_std_init`.
+    normalizes_sde: bool  # False for agents of format 1, whose gSDE weights were learned without it.
     extent: list[float] | None  # The networks see (x − x_eq) / extent; None leaves their input alone.
     raw_space: spaces.Space  # The observations that `state` takes.
     state: Callable[[Any], Any] | None = field(compare=False)
-    normalized: bool  # Whether VecNormalize lies between those and the policy,
-    normalized_keys: list[str] | None  # for which keys of a Dict,
-    clip: float  # and where it clipped them.
+    normalized: bool  # Whether a VecNormalize changes those observations.
+    normalized_keys: list[str] | None  # The keys of a Dict that it changes.
+    clip: float  # Its `clip_obs`.
     critic_warmup: int
-    scale_entropy: bool
+    scale_entropy: bool  # Whether SAC's entropy coefficient starts from the rewards' standard deviation.
     shielded: bool
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -48,10 +56,14 @@ class Seed:
         return _restore, (FORMAT, cloudpickle.dumps(vars(self)))
 
 
-def _restore(version: int, fields: bytes) -> Seed:
-    if version != FORMAT:
-        raise BadData(f"This agent was saved in format {version}; this safe-init-rl reads format {FORMAT}.")
-    return Seed(**cloudpickle.loads(fields))
+def _restore(version: int, fields: bytes) -> WarmStart:
+    """Unpickle a `WarmStart`. Saved agents name this function."""
+    if version not in range(1, FORMAT + 1):
+        raise BadData(
+            f"This agent was saved in format {version}, but this safe-init-rl reads formats 1 to {FORMAT}. "
+            "Upgrade safe-init-rl."
+        )
+    return WarmStart(**{"normalizes_sde": False} | cloudpickle.loads(fields))
 
 
 class SeedAction(nn.Module):
@@ -61,10 +73,10 @@ class SeedAction(nn.Module):
     half_range: torch.Tensor
     std: torch.Tensor
 
-    def __init__(self, seed: Seed, action_space: spaces.Box) -> None:
+    def __init__(self, seed: WarmStart, action_space: spaces.Box) -> None:
         super().__init__()
         self.seed = seed
-        self.owner = Owner.find()
+        self.owner = Owner()
         self.feedback = CertifiedPolicy(seed)
         self.normalization = (
             Normalization(seed.raw_space, seed.normalized_keys, seed.clip, self.owner)
@@ -80,10 +92,10 @@ class SeedAction(nn.Module):
         return ((self.feedback(self._states(observation)) - self.middle) / self.half_range).clamp(-1, 1)
 
     def before_tanh(self, observation: PyTorchObs) -> torch.Tensor:
-        return self(observation).clamp(EDGE - 1, 1 - EDGE).atanh().float()
+        return self(observation).clamp(TANH_MARGIN - 1, 1 - TANH_MARGIN).atanh().float()
 
     def prepare_inputs_of(self, policy: nn.Module) -> None:
-        """Clip what the networks see, in VecNormalize's place, or scale it to the ellipsoid."""
+        """Clip what the networks see, as VecNormalize would have, or scale it to the ellipsoid."""
         if self.seed.normalized or self.seed.extent is not None:
             for module in policy.modules():
                 if isinstance(module, BaseFeaturesExtractor):

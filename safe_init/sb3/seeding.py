@@ -18,13 +18,15 @@ from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecNormalize
 from stable_baselines3.sac.policies import SACPolicy
 from stable_baselines3.td3.policies import TD3Policy
 
+from safe_init._util.seeds import random_seed
 from safe_init.certificate import Certificate
 from safe_init.certificate.action_noise import exploration_std
 from safe_init.errors import BadData
+from safe_init.sb3.compatibility import check_private_methods
 from safe_init.sb3.normalization import clip_of
 from safe_init.sb3.off_policy import SeededSACPolicy, SeededTD3Policy
 from safe_init.sb3.on_policy import SeededActorCriticPolicy
-from safe_init.sb3.seed import Seed
+from safe_init.sb3.seed import WarmStart
 from safe_init.sets.ellipsoid import half_widths
 from safe_init.wrappers.layers import is_shielded, of_shields, wrappers
 from safe_init.wrappers.seedable import check_same_shield, check_seedable, state_map
@@ -38,7 +40,7 @@ _SEEDED: dict[type[BasePolicy], type[BasePolicy]] = {
     SACPolicy: SeededSACPolicy,
     TD3Policy: SeededTD3Policy,
 }
-# How long only the critic learns.
+# How long only the critic learns. Longer gives the actor a better first critic, but delays learning.
 ON_POLICY_WARMUP_STEPS = 1000
 OFF_POLICY_WARMUP_UPDATES = 500
 
@@ -64,12 +66,30 @@ def seed_agent(
         certificate: What the agent starts from, and is shielded by.
         state: Maps one observation, before any VecNormalize, to the state.
         shield: Whether to shield `env`, if that is not done already with this certificate.
-        penalty: That of the shield which this call adds.
+        penalty: The weight of the squared correction in the reward, for the shield that this call adds.
         critic_warmup: For how many rollouts (PPO, A2C) or gradient steps (the others) only the critic learns.
         policy: The name or class of the SB3 policy to seed. The default fits the observation space.
         kwargs: Go to `algorithm`, and overrule every default that seeding would choose.
+
+    Returns:
+        An untrained instance of `algorithm`. It saves and loads as any SB3 model does.
+
+    Raises:
+        BadData: An argument is invalid, or the environment's spaces or wrappers do not fit the certificate.
+        SafeInitError: The installed SB3 lacks a private method that seeding relies on.
+
+    Example:
+        >>> import lure_envs
+        >>> env = lure_envs.make(lure_envs.Plant(1.1, 0.5, x_low=-1, x_high=1, u_low=-1, u_high=1))
+        >>> agent = seed_agent(PPO, env, certificate, seed=0)
+        >>> action, _ = agent.predict(np.array([0.1]), deterministic=True)
+        >>> np.allclose(action, certificate.policy([0.1]), atol=1e-4)
+        True
     """
+    check_private_methods()  # Before `env` is changed.
     family = _family(algorithm)
+    if "seed" in kwargs:
+        kwargs["seed"] = random_seed("seed", kwargs["seed"], bits=32)
     env = gym.make(env) if isinstance(env, str) else env
     if not isinstance(env, gym.Env | VecEnv):
         raise BadData(f"SB3 trains on a Gymnasium environment or on its own VecEnv, not on {env!r}.")
@@ -94,12 +114,13 @@ def seed_agent(
     actuator = Actuator(env)
     std = exploration_std(certificate, actuator.low, actuator.high) / (actuator.high - actuator.low) * 2
     sees_state = state is None and normalizer is None and "features_extractor_class" not in policy_kwargs
-    policy_kwargs["seed"] = Seed(
+    policy_kwargs["seed"] = WarmStart(
         K=certificate.K.tolist(),
         x_eq=certificate.x_eq.tolist(),
         u_eq=certificate.u_eq.tolist(),
         std=std.tolist(),
         sets_log_std="log_std_init" not in policy_kwargs,
+        normalizes_sde=True,
         extent=half_widths(certificate.P).tolist() if sees_state and policy in (None, "MlpPolicy") else None,
         raw_space=raw_space,
         state=state,
@@ -110,7 +131,7 @@ def seed_agent(
         scale_entropy=family is SAC and "ent_coef" not in kwargs,
         shielded=shield or is_shielded(env),
     )
-    if family is SAC:  # Until the rewards show their spread.
+    if family is SAC:  # A first value, until some rewards have been seen.
         kwargs.setdefault("ent_coef", "auto_0.01")
     if family is TD3:
         shape = actuator.shape
@@ -150,7 +171,8 @@ def _seeded_class(algorithm: type[BaseAlgorithm], policy: Any, space: spaces.Spa
     for name in ("make_actor", "_get_action_dist_from_latent"):
         if getattr(plain, name, None) is not getattr(base, name, None):
             raise BadData(
-                f"{plain.__name__} overrides {name}, where the seed goes. Use ResidualAction instead."
+                f"{plain.__name__} overrides {name}, where the certified action is added. "
+                "Use ResidualAction instead."
             )
     return type(f"Seeded{plain.__name__}", (seeded, plain), {})
 
@@ -171,7 +193,7 @@ def _observation_normalizer(env: Any) -> VecNormalize | None:
 
 
 def _check_state(state: StateMap | None, space: spaces.Space, certificate: Certificate) -> None:
-    size = StateReader(state, space, certificate.model.n_states).size
+    size = StateReader(state, space, certificate.n_states).size
     if state is None:
         return
     space = copy.deepcopy(space)

@@ -1,4 +1,4 @@
-"""Fitting the critic before the actor moves, then letting the actor go by degrees."""
+"""The critic's warm-up: it is fitted while the actor is frozen, and then the actor is released gradually."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,21 +10,23 @@ from torch import nn
 
 from safe_init._util.arrays import Array, Mask
 
-FIRST_TETHER = 0.05  # In half-ranges of the action.
-DOUBLING = 500  # The tether's length doubles in this many updates,
-RELEASE = 8  # this many times. Then it is gone.
+# A soft trust region around the certified action. A smaller one, or slower growth, protects the start from a
+# poor critic for longer, and delays learning.
+FIRST_RADIUS = 0.05  # In half-ranges of the action.
+UPDATES_PER_DOUBLING = 500
+DOUBLINGS = 8  # After these, the trust region is dropped.
 
 
 class WarmUp(nn.Module):
-    """Counts the critic's updates, and holds the actor for the first `length`. It is saved with the policy.
+    """Counts the critic's updates, and freezes the actor for the first `length`. It is saved with the policy.
 
-    A new critic is wrong in two ways that mislead an actor. Its level is zero, while a policy that already
-    works earns about reward / (1 − γ); and its slopes are random. So it starts flat, and its level is set
-    from the rewards seen, which leaves only the shape to gradient descent.
+    A new critic misleads an actor in two ways. Its values are near zero, while a policy that already works
+    earns about reward / (1 − γ); and its slopes are random. So it starts as a constant, `level`, which is set
+    from the rewards seen. Gradient descent then only has to learn the shape.
     """
 
     updates: torch.Tensor
-    sums: torch.Tensor
+    sums: torch.Tensor  # Of steps, rewards, squared rewards and terminations.
     level: torch.Tensor
 
     def __init__(self, length: int, heads: Sequence[Any] = ()) -> None:
@@ -36,17 +38,17 @@ class WarmUp(nn.Module):
         self.watch(heads)
 
     def watch(self, heads: Sequence[Any]) -> None:
-        """Take charge of the last layers of the critics."""
+        """Zero the critics' last layers, and keep them so that `observe` can set their biases."""
         self.heads = list(heads)
         for head in self.heads:
             for parameter in head.parameters():
                 nn.init.zeros_(parameter)
 
     @property
-    def holds_actor(self) -> bool:
+    def actor_frozen(self) -> bool:
         return int(self.updates) < self.length
 
-    def reward_spread(self) -> float:
+    def reward_std(self) -> float:
         steps, total, squares, _ = self.sums.tolist()
         return float(np.sqrt(max(squares / steps - (total / steps) ** 2, 0.0)))
 
@@ -71,19 +73,19 @@ class WarmUp(nn.Module):
     def count_update(self, *_: Any) -> None:
         self.updates += 1
 
-    def hold_actor(self, optimizer: torch.optim.Optimizer, *_: Any) -> None:
+    def freeze_actor(self, optimizer: torch.optim.Optimizer, *_: Any) -> None:
         # The critic's step comes first, and has been counted.
         if int(self.updates) <= self.length:
             optimizer.zero_grad(set_to_none=True)
 
-    def tethered(self, residual: torch.Tensor) -> torch.Tensor:
+    def regularized(self, residual: torch.Tensor) -> torch.Tensor:
         """`residual` itself, whose gradient gains a pull towards zero.
 
         A critic knows only the actions that were tried, and an off-policy actor would soon run past them.
-        At the tether's length the pull equals a typical gradient, whatever the reward's units.
+        At the trust region's radius the pull equals a typical gradient, in any units of reward.
         """
-        doublings = (int(self.updates) - self.length) / DOUBLING
-        if residual.requires_grad and self.length and 0 <= doublings < RELEASE:
-            stretch = residual.detach() / (FIRST_TETHER * 2**doublings)
-            residual.register_hook(lambda gradient: gradient + gradient.square().mean().sqrt() * stretch)
+        doublings = (int(self.updates) - self.length) / UPDATES_PER_DOUBLING
+        if residual.requires_grad and self.length and 0 <= doublings < DOUBLINGS:
+            excess = residual.detach() / (FIRST_RADIUS * 2**doublings)
+            residual.register_hook(lambda gradient: gradient + gradient.square().mean().sqrt() * excess)
         return residual

@@ -54,7 +54,7 @@ def test_sacs_entropy_bonus_is_in_the_rewards_units():
 
 @pytest.mark.parametrize("algorithm", [PPO, A2C, SAC, TD3, DDPG])
 def test_the_agent_can_learn_an_action_at_the_far_ends_of_the_range(algorithm, monkeypatch):
-    monkeypatch.setattr(warm_up, "DOUBLING", 15)
+    monkeypatch.setattr(warm_up, "UPDATES_PER_DOUBLING", 15)
     target, copies = np.array([HIGH[0], LOW[1]]), 8
     settings = {
         PPO: {"n_steps": 8, "batch_size": 64, "n_epochs": 4, "learning_rate": 0.03},

@@ -286,6 +286,8 @@ def test_logged_returns_leave_out_the_penalty(make):
         (PPO, Plant, {"state": lambda o: o[:1]}, "returns 1 entries"),
         (PPO, Plant, {"policy": "Mlp"}, "policy must be one of"),
         (PPO, Plant, {"critic_warmup": -1}, "critic_warmup"),
+        (PPO, Plant, {"seed": -1}, "seed must be a whole number"),
+        (SAC, Plant, {"seed": 2**32}, "seed must be a whole number"),
         (PPO, shielded, {"penalty": 1.0}, "Give it to Shield"),
         (SAC, Plant, {"penalty": 1.0, "replay_buffer_class": HerReplayBuffer}, "would drop the penalty"),
         (SAC, lambda: shielded(penalty=1.0), {"replay_buffer_class": HerReplayBuffer}, "would drop"),
