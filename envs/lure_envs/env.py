@@ -9,14 +9,27 @@ import gymnasium as gym
 import numpy as np
 from numpy.typing import ArrayLike
 
+from lure_envs.checks import Array, optional_seed
 from lure_envs.task import PlantSource, Task
-from safe_init._util.arrays import Array
 
 
 class LureEnv(Task, gym.Env):
-    """The observation is the state, and `info["cost"]` is 1.0 when the true state, `.state`, breaks a limit.
+    """One plant, whose observation is its state.
 
-    See `Task` for the options. It has no time limit of its own: `gym.make` and `lure_envs.make` add one.
+    `info["cost"]` is 1.0 when the true state, `.state`, breaks a limit. There is no time limit:
+    `gym.make` and `lure_envs.make` add one.
+
+    Args:
+        plant, task, options: As for `Task`.
+
+    Raises:
+        BadData: An option is invalid.
+
+    Example:
+        >>> env = LureEnv("lure_envs.plants:cubic")
+        >>> x, _ = env.reset(options={"state": [0, 0, 0]})
+        >>> env.step([1.0])[0].tolist()
+        [0.0, 0.1, 0.0]
     """
 
     metadata: dict[str, Any] = {"render_modes": ["rgb_array"], "render_fps": 20}  # noqa: RUF012
@@ -32,26 +45,49 @@ class LureEnv(Task, gym.Env):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Array, dict[str, Any]]:
-        """Start near the operating point, or as `options={"spread": share}` or `{"state": x}` says."""
-        super().reset(seed=seed)
+        """Start an episode, by default near the operating point.
+
+        Args:
+            seed: For the starts and the noise.
+            options: `{"spread": share}` draws from that share of the state box; `{"state": x}` sets x.
+
+        Returns:
+            The observation, and an empty info.
+
+        Raises:
+            BadData: The seed or an option is invalid.
+        """
+        super().reset(seed=optional_seed(seed))
         self.state = self._starts(options, self.np_random)
         self._action, self._steps = self.u_eq.tolist(), 0
         return self._observe(self.state, self.np_random), {}
 
     def step(self, action: ArrayLike) -> tuple[Array, float, bool, bool, dict[str, Any]]:
+        """Apply an action for one step.
+
+        Args:
+            action: One number for each input. It is clipped to [−1, 1].
+
+        Returns:
+            Gymnasium's observation, reward, terminated, truncated and info.
+
+        Raises:
+            BadData: The action has the wrong shape, or is not finite.
+        """
         # On a handful of numbers, comparing lists is several times faster than comparing arrays.
         rng, u = self.np_random, self._executed(action)
         x = self._advance(np.array(self.state.tolist() + u), rng)
         values = x.tolist()
         violated = not (all(map(le, self._low, values)) and all(map(le, values, self._high)))
         if violated:
-            x = self._confine(self.state, x)
+            x = self._clip_runaway(self.state, x)
         self.state, self._action = x, u
         self._steps += 1
         terminated = violated and self.terminate_on_violation
         return self._observe(x, rng), float(self.reward(x)), terminated, False, {"cost": float(violated)}
 
     def render(self) -> Any:
+        """A 320×640×3 picture of the state and its limits, or None without `render_mode="rgb_array"`."""
         if self.render_mode is None:
             gym.logger.warn("Nothing is rendered: make the environment with render_mode='rgb_array'.")
             return None

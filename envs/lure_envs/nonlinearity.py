@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from safe_init._util.arrays import Array, numbers
-from safe_init.errors import BadData
+from lure_envs.checks import Array, finite
+from safe_init import BadData
 
 Nonlinearity = Callable[..., Any]
 
@@ -33,7 +33,7 @@ def check_channel(name: str, function: Nonlinearity, q: Array) -> None:
         returned = function(*q.T.copy()), [function(*row) for row in q]
     except (TypeError, ValueError, IndexError) as error:
         raise BadData(f"{rule}: {error}") from error
-    batch, singly = (numbers(f"{name}, sampled within the limits,", values) for values in returned)
+    batch, singly = (finite(f"{name}, sampled within the limits,", values) for values in returned)
     rounding = 1e-9 * np.abs(batch).max()
     if batch.shape != singly.shape or batch.shape != (len(q),) or np.abs(batch - singly).max() > rounding:
         raise BadData(f"{rule}, but it does not give the same one value for each q both ways.")

@@ -1,4 +1,4 @@
-"""The declaration of a plant, and its dynamics."""
+"""A plant x⁺ = A x + B u + G φ(Cq x + Dq u): its declaration in physical units, and its dynamics."""
 
 from __future__ import annotations
 
@@ -9,30 +9,40 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
+from lure_envs.checks import Array, Mask, finite, optional_seed
 from lure_envs.nonlinearity import Nonlinearity, check_channel, one_for_each
-from safe_init._util.arrays import Array, Mask, freeze, matrix, numbers, points, sizes, vector
-from safe_init.errors import BadData
-from safe_init.models.lure import LureModel
-from safe_init.models.prior import PerChannel, channel_arguments
-from safe_init.sets.constraints import Constraints
+from safe_init import BadData, Constraints, LureModel
+
+PerChannel = ArrayLike | Sequence[ArrayLike]
 
 
 @dataclass(frozen=True, eq=False, init=False)
 class Plant:
     """x⁺ = A x + B u + G φ(Cq x + Dq u), in deviations from (`x_eq`, `u_eq`), with a box of limits.
 
-    The arguments are in the plant's own units. The attributes are in those of the environment, whose action
-    runs from −1 at `u_low` to 1 at `u_high`.
+    The arguments are in the plant's own units. The attributes and methods are in those of the environment,
+    whose action runs from −1 at `u_low` to 1 at `u_high`.
 
-    Each column of G is a channel. `Cq`, `Dq` and `phi` are one for all channels, or a list with one for each.
-    A `phi` takes one argument for each row of its q, works elementwise on NumPy arrays, and is 0 at q = 0.
-    If `continuous`, x⁺ stands for dx/dt, and u and φ are held over each step of `dt`.
-    `lipschitz` states each φ's constant within the limits. `reach` names the state that the Reach task pulls
-    across its upper limit; the default is the first.
+    Args:
+        A, B, G: The matrices. Each column of G is a channel; a linear plant leaves G out.
+        Cq, Dq: One matrix for all channels, or a list with one for each. Either may be None.
+        phi: One function for all channels, or a list. It takes one argument for each row of its q, works
+            elementwise on NumPy arrays, and is 0 at q = 0.
+        x_low, x_high, u_low, u_high: Finite limits.
+        dt: The duration of a step.
+        continuous: Whether x⁺ stands for dx/dt. Then u and φ are held over each step.
+        x_eq, u_eq: The operating point, strictly inside the limits.
+        lipschitz: Each φ's constant within the limits. Only `model` needs it.
+        state_names, action_names: For pictures and archives.
+        reach: The state that the Reach task pulls across its upper limit; by default, the first.
 
-    >>> plant = Plant(0.9, 0.5, 0.1, 1, phi=np.sin, x_low=-1, x_high=1, u_low=-2, u_high=2)
-    >>> plant.step([0.0], [0.25])
-    array([0.25])
+    Raises:
+        BadData: An argument is malformed, or φ breaks the rules above at a sampled point.
+
+    Example:
+        >>> plant = Plant(0.9, 0.5, 0.1, 1, phi=np.sin, x_low=-1, x_high=1, u_low=-2, u_high=2)
+        >>> plant.step([0.0], [0.25])
+        array([0.25])
     """
 
     A: Array
@@ -77,16 +87,14 @@ class Plant:
         action_names: Sequence[str] | None = None,
         reach: str | None = None,
     ) -> None:
-        n = len(matrix("A", A))
-        A, B = matrix("A", A, n, n), matrix("B", B, rows=n)
-        G = matrix("G", np.zeros((n, 0)) if G is None else G, rows=n)
-        m, channels = B.shape[1], G.shape[1]
-        if not (n and m):
-            raise BadData(f"A plant needs at least one state and one input, but B has shape {B.shape}.")
-        Cq, Dq = channel_arguments(Cq, Dq, channels, n, m)
-        x_low, x_eq, x_high = _around("x", x_low, x_eq, x_high, n)
-        u_low, u_eq, u_high = _around("u", u_low, u_eq, u_high, m)
-        dt = float(vector("dt", dt, 1)[0])
+        if G is None:
+            G = np.zeros((len(np.atleast_1d(finite("A", A))), 0))
+        constants = 0.0 if lipschitz is None else lipschitz
+        declared = LureModel(A, B, G, Cq, Dq, lipschitz=constants, x_eq=x_eq, u_eq=u_eq)
+        n, m = declared.n_states, declared.n_inputs
+        x_low, x_high = _limits_around("x", x_low, declared.x_eq, x_high)
+        u_low, u_high = _limits_around("u", u_low, declared.u_eq, u_high)
+        dt = float(finite("dt", dt, 1)[0])
         if dt <= 0:
             raise BadData(f"dt must be positive, but is {dt:g}.")
         state_names = _names("state_names", state_names, "x", n)
@@ -94,23 +102,22 @@ class Plant:
             raise BadData(f"reach must be one of the state names {state_names}, but is {reach!r}.")
 
         unit = (u_high - u_low) / 2
-        rates = (A, B * unit, G)
-        A, B, G = _hold_over_step(*rates, dt) if continuous else rates
-        freeze(
-            self,
-            A=numbers("A over one step", A),
-            B=numbers("B over one step", B),
-            G=numbers("G over one step", G),
-            Cq=Cq,
-            Dq=tuple(numbers("Dq", D * unit) for D in Dq),
-            phi=one_for_each(phi, channels),
-            lipschitz=None if lipschitz is None else sizes("lipschitz", lipschitz, channels),
+        rates = (declared.A, declared.B * unit, declared.G)
+        A, B, G = _zero_order_hold(*rates, dt) if continuous else rates
+        vars(self).update(  # The dataclass is frozen.
+            A=finite("A over one step", A),
+            B=finite("B over one step", B),
+            G=finite("G over one step", G),
+            Cq=declared.Cq,
+            Dq=tuple(finite("Dq", D * unit) for D in declared.Dq),
+            phi=one_for_each(phi, declared.n_channels),
+            lipschitz=None if lipschitz is None else declared.lipschitz,
             x_low=x_low,
             x_high=x_high,
             u_low=u_low,
             u_high=u_high,
-            x_eq=x_eq,
-            u_eq=numbers("u_eq", (u_eq - (u_low + u_high) / 2) / unit),
+            x_eq=declared.x_eq,
+            u_eq=finite("u_eq", (declared.u_eq - (u_low + u_high) / 2) / unit),
             dt=dt,
             constraints=Constraints.box(x_low, x_high, -np.ones(m), np.ones(m)),
             state_names=state_names,
@@ -122,19 +129,37 @@ class Plant:
 
     @property
     def n_states(self) -> int:
+        """The number of states."""
         return self.B.shape[0]
 
     @property
     def n_inputs(self) -> int:
+        """The number of inputs."""
         return self.B.shape[1]
 
     @property
     def half_width(self) -> Array:
+        """Half the distance between each state's limits."""
         return (self.x_high - self.x_low) / 2
 
     def step(self, x: ArrayLike, u: ArrayLike) -> Array:
-        """The next state without noise, for one (x, u) or a batch on the last axis."""
-        x, u = points("x", x, self.n_states), points("u", u, self.n_inputs)
+        """The next state, without noise.
+
+        Args:
+            x, u: One state and action, or batches that broadcast, with their entries on the last axis.
+
+        Returns:
+            The next states, with the batch's shape.
+
+        Raises:
+            BadData: The last axis has the wrong size.
+
+        Example:
+            >>> from lure_envs import PLANTS
+            >>> PLANTS["Cubic"]().step([0, 0, 0], [[1], [-1]]).tolist()
+            [[0.0, 0.1, 0.0], [0.0, -0.1, 0.0]]
+        """
+        x, u = _batch("x", x, self.n_states), _batch("u", u, self.n_inputs)
         batch = np.broadcast_shapes(x.shape[:-1], u.shape[:-1])
         parts = [np.broadcast_to(part, (*batch, part.shape[-1])) for part in (x, u)]
         rows = np.concatenate(parts, axis=-1).reshape(-1, self.n_states + self.n_inputs)
@@ -151,21 +176,70 @@ class Plant:
         return to_next.dot(terms).T + self.x_eq
 
     def within_limits(self, x: Array) -> Mask:
+        """For each state on the last axis, whether it keeps its limits. A state on a limit does."""
         return np.asarray(((x >= self.x_low) & (x <= self.x_high)).all(axis=-1))
 
     def sample(self, count: int, seed: int = 0) -> tuple[Array, Array]:
-        """States and actions, drawn uniformly within the limits."""
-        rng = np.random.default_rng(seed)
+        """States and actions, drawn uniformly within the limits.
+
+        Args:
+            count: How many of each.
+            seed: For the random generator.
+
+        Returns:
+            The states and the actions, one in each row.
+
+        Raises:
+            BadData: `seed` is not a whole number, 0 or more.
+
+        Example:
+            >>> from lure_envs import PLANTS
+            >>> x, u = PLANTS["Cubic"]().sample(5)
+            >>> x.shape, u.shape
+            ((5, 3), (5, 1))
+        """
+        rng = np.random.default_rng(optional_seed(seed))
         x = rng.uniform(self.x_low, self.x_high, (count, self.n_states))
         return x, rng.uniform(-1, 1, (count, self.n_inputs))
 
     def q(self, x: ArrayLike, u: ArrayLike) -> tuple[Array, ...]:
-        """Each channel's argument at (x, u), with its rows on the last axis."""
-        dx, du = points("x", x, self.n_states) - self.x_eq, points("u", u, self.n_inputs) - self.u_eq
+        """The argument of each channel's φ.
+
+        Args:
+            x, u: As for `step`.
+
+        Returns:
+            One array for each channel, with the entries of its q on the last axis.
+
+        Raises:
+            BadData: The last axis has the wrong size.
+
+        Example:
+            >>> from lure_envs import PLANTS
+            >>> PLANTS["Cubic"]().q([0.1, 0.2, 0.3], [0])
+            (array([0.3]),)
+        """
+        dx, du = _batch("x", x, self.n_states) - self.x_eq, _batch("u", u, self.n_inputs) - self.u_eq
         return tuple(dx @ C.T + du @ D.T for C, D in zip(self.Cq, self.Dq, strict=True))
 
     def model(self, *, continuous: bool = False, disturbance: ArrayLike | None = None) -> LureModel:
-        """The model with the stated constants; if `continuous`, that of the differential equation."""
+        """The plant as a `LureModel`, with the stated Lipschitz constants.
+
+        Args:
+            continuous: Whether to give the differential equation instead of the step.
+            disturbance: The bound on an additive disturbance, for each state.
+
+        Returns:
+            A model whose region is the plant's limits.
+
+        Raises:
+            BadData: The plant states no constants, or `continuous` is asked of a discrete-time plant.
+
+        Example:
+            >>> from lure_envs import PLANTS
+            >>> PLANTS["Sine"]().model().lipschitz
+            array([1.5])
+        """
         if self.lipschitz is None and self.phi:
             raise BadData("This plant states no constant for phi: declare it with lipschitz=...")
         if continuous and self._rates is None:
@@ -200,7 +274,7 @@ class Plant:
             check_channel(f"phi[{i}]", function, q)
 
 
-def _hold_over_step(A: Array, B: Array, G: Array, dt: float) -> tuple[Array, Array, Array]:
+def _zero_order_hold(A: Array, B: Array, G: Array, dt: float) -> tuple[Array, Array, Array]:
     """The exact step of dx/dt = A x + B u + G φ while u and φ stay constant."""
     from scipy.linalg import expm  # Slow to import, and a discrete plant does without it.
 
@@ -211,9 +285,15 @@ def _hold_over_step(A: Array, B: Array, G: Array, dt: float) -> tuple[Array, Arr
     return A, B, G
 
 
-def _around(name: str, low: ArrayLike, rest: ArrayLike, high: ArrayLike, size: int) -> tuple[Array, ...]:
-    given = {"low": low, "eq": rest, "high": high}
-    low, rest, high = (vector(f"{name}_{part}", value, size) for part, value in given.items())
+def _batch(name: str, value: ArrayLike, size: int) -> Array:
+    array = np.atleast_1d(np.asarray(value, dtype=np.float64))
+    if array.shape[-1] != size:
+        raise BadData(f"{name} must have {size} entries on its last axis, but has shape {array.shape}.")
+    return array
+
+
+def _limits_around(name: str, low: ArrayLike, rest: Array, high: ArrayLike) -> tuple[Array, Array]:
+    low, high = finite(f"{name}_low", low, len(rest)), finite(f"{name}_high", high, len(rest))
     outside = (rest <= low) | (rest >= high)
     if outside.any():
         i = int(outside.argmax())
@@ -221,7 +301,7 @@ def _around(name: str, low: ArrayLike, rest: ArrayLike, high: ArrayLike, size: i
             f"The operating point must lie strictly inside the limits, but {name}_eq[{i}] = {rest[i]:g} is "
             f"not between {name}_low[{i}] = {low[i]:g} and {name}_high[{i}] = {high[i]:g}."
         )
-    return low, rest, high
+    return low, high
 
 
 def _names(name: str, given: Sequence[str] | None, letter: str, size: int) -> tuple[str, ...]:

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from lure_envs.checks import Array
 from lure_envs.plant import Plant
 from lure_envs.reactor import reactor
-from safe_init._util.arrays import Array
-from safe_init.errors import BadData
+from safe_init import BadData
 
 MAX_MACHINES = 100
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from lure_envs.checks import Array
 from lure_envs.plant import Plant
-from safe_init._util.arrays import Array
 
 DILUTION = 100 / 100  # flow / volume
 HEATING = 5e4 / (1000 * 0.239)  # −ΔH / (ρ Cp)

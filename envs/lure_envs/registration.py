@@ -18,9 +18,20 @@ _SPEC: dict[str, Any] = {
 
 
 def register(name: str, plant: PlantSource) -> tuple[str, str]:
-    """Register `Lure/<name>-v0` and `Lure/<name>Reach-v0`, single and vector, and return the two ids.
+    """Register a plant's Hold and Reach tasks, for `gym.make` and `gym.make_vec`.
 
-    `plant` is a `Plant`, or a function that returns one and takes any extra arguments of `gym.make`.
+    Args:
+        name: The ids become `Lure/<name>-v0` and `Lure/<name>Reach-v0`.
+        plant: A `Plant`, or a function that returns one and takes any extra arguments of `gym.make`.
+
+    Returns:
+        The two ids.
+
+    Example:
+        >>> from lure_envs import Plant
+        >>> ids = register("Scalar", Plant(1.1, 0.5, x_low=-1, x_high=1, u_low=-1, u_high=1))
+        >>> [gym.registry.pop(env_id).id for env_id in ids]
+        ['Lure/Scalar-v0', 'Lure/ScalarReach-v0']
     """
     hold, reach = f"Lure/{name}-v0", f"Lure/{name}Reach-v0"
     for env_id, task in ((hold, "hold"), (reach, "reach")):
@@ -29,7 +40,24 @@ def register(name: str, plant: PlantSource) -> tuple[str, str]:
 
 
 def make(plant: PlantSource, task: str = "hold", **options: Any) -> gym.Env:
-    """What `gym.make` would give for this plant, without registering it."""
+    """What `gym.make` would give for this plant, without registering it.
+
+    Args:
+        plant: A `Plant`, a function that returns one, or that function's "module:name".
+        task: "hold" or "reach".
+        options: Those of `gym.make` and of `Task`.
+
+    Returns:
+        A `LureEnv` in Gymnasium's usual wrappers, with a time limit.
+
+    Raises:
+        BadData: An option is invalid.
+
+    Example:
+        >>> from lure_envs import Plant
+        >>> make(Plant(1.1, 0.5, x_low=-1, x_high=1, u_low=-1, u_high=1)).spec.max_episode_steps
+        200
+    """
     return gym.make(EnvSpec("Lure/Custom-v0", **_SPEC), plant=_by_name(plant), task=task, **options)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
+from typing import Any
 
 import numpy as np
 from matplotlib.backends.backend_agg import FigureCanvasAgg
@@ -10,12 +11,13 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from numpy.typing import NDArray
 
+from lure_envs.checks import Array
 from lure_envs.plant import Plant
-from safe_init._util.arrays import Array
 
 SAFE, BROKEN, GOAL, ACTION, ALLOWED = "#1f6fb4", "#d62728", "#e69f00", "#777777", "#e8f3e8"
-VIEW = 1.45  # half-widths shown on either side of the middle of the limits
+VIEW = 1.45  # Half-widths shown on either side of the middle of the limits.
 TRAIL_STEPS = 200
+AS_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}  # A name may hold $ or \.
 
 
 class Renderer:
@@ -23,13 +25,17 @@ class Renderer:
 
     def __init__(self, plant: Plant, goal: Array, goal_index: int | None) -> None:
         self._plant, self._middle = plant, (plant.x_low + plant.x_high) / 2
+        # `repr` escapes control characters, which would break a label or have no glyph.
+        self._names = [
+            name if name.isprintable() else repr(name) for name in plant.state_names + plant.action_names
+        ]
         self._pair = _pair(plant, goal_index or 0)
         self._trails: dict[int, deque[tuple[int, Array]]] = {}
         self._figure = Figure(figsize=(6.4, 3.2), dpi=100, facecolor="white")
         self._canvas = FigureCanvasAgg(self._figure)
         self._draw_plane(goal)
         self._draw_gauges()
-        self._title = self._figure.text(0.5, 0.93, "", ha="center", size=11, parse_math=False, animated=True)
+        self._title = self._figure.text(0.5, 0.93, "", ha="center", size=11, animated=True, **AS_TEXT)
         # The axes take most of the time, and never change.
         self._canvas.draw()
         self._background = self._canvas.copy_from_bbox(self._figure.bbox)
@@ -46,7 +52,7 @@ class Renderer:
         colours = [BROKEN if out else SAFE for out in broken] + [ACTION] * len(u)
         for bar, value, colour in zip(self._bars, np.r_[shown, u], colours, strict=True):
             bar.set(width=value, color=colour)
-        names = ", ".join(np.array(plant.state_names)[broken][:3])
+        names = ", ".join(self._names[i] for i in np.flatnonzero(broken)[:3])
         self._title.set_text(f"step {step}: VIOLATION of {names}" if broken.any() else f"step {step}")
         self._title.set_color(BROKEN if broken.any() else "black")
 
@@ -72,14 +78,14 @@ class Renderer:
         axes.plot(*goal[pair], "*", color=GOAL, markersize=13)
         across, up = np.transpose([middle - (VIEW + 0.05) * half, middle + (VIEW + 0.05) * half])
         axes.set(xlim=across, ylim=up)
-        axes.set_xlabel(plant.state_names[pair[0]], parse_math=False)
-        axes.set_ylabel(plant.state_names[pair[1]], parse_math=False)
+        axes.set_xlabel(self._names[pair[0]], **AS_TEXT)
+        axes.set_ylabel(self._names[pair[1]], **AS_TEXT)
         axes.tick_params(labelsize=8)
         (self._path,) = axes.plot([], [], color=SAFE, linewidth=1, animated=True)
         (self._dot,) = axes.plot([], [], "o", markersize=8, animated=True)
 
     def _draw_gauges(self) -> None:
-        names = self._plant.state_names + self._plant.action_names
+        names = self._names
         rows = range(len(names))
         axes = self._figure.add_axes((0.69, 0.16, 0.29, 0.72))
         axes.axvspan(-1, 1, facecolor=ALLOWED, edgecolor="black")
@@ -87,7 +93,7 @@ class Renderer:
         axes.set(xlim=(-VIEW, VIEW), ylim=(len(names) - 0.5, -0.5))
         axes.set_xticks([-1, 1], ["lower limit", "upper limit"], size=8)
         every = 1 + len(names) // 21
-        axes.set_yticks(rows[::every], names[::every], size=8, parse_math=False)
+        axes.set_yticks(rows[::every], names[::every], size=8, **AS_TEXT)
 
 
 def _pair(plant: Plant, first: int) -> list[int]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from numbers import Integral
 from typing import Any
 
 import gymnasium as gym
@@ -12,15 +11,29 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 from numpy.typing import ArrayLike
 
+from lure_envs.checks import Array, Mask, optional_seed, whole_number
 from lure_envs.task import EPISODE_STEPS, PlantSource, Task
-from safe_init._util.arrays import Array, Mask
-from safe_init.errors import BadData
+from safe_init import BadData
 
 
 class LureVectorEnv(Task, VectorEnv):
-    """`num_envs` copies that behave as a `SyncVectorEnv` of `LureEnv` does, but share one random generator.
+    """Copies that behave as a `SyncVectorEnv` of `LureEnv` does, but share one random generator.
 
-    See `Task` for the options. `.state` holds the true states. `max_episode_steps=None` sets no time limit.
+    `.state` holds the true states.
+
+    Args:
+        plant, task, options: As for `Task`.
+        num_envs: The number of copies.
+        max_episode_steps: The time limit, or None for none.
+        autoreset_mode: Any of Gymnasium's three.
+
+    Raises:
+        BadData: An option is invalid.
+
+    Example:
+        >>> envs = LureVectorEnv("lure_envs.plants:cubic", num_envs=4)
+        >>> envs.reset(seed=0)[0].shape
+        (4, 3)
     """
 
     metadata: dict[str, Any] = {  # noqa: RUF012
@@ -39,9 +52,11 @@ class LureVectorEnv(Task, VectorEnv):
         **options: Any,
     ) -> None:
         super().__init__(plant, task, **options)
-        self.num_envs = _count("num_envs", num_envs)
+        self.num_envs = whole_number("num_envs", num_envs, 1)
         unlimited = max_episode_steps in (None, -1)  # gym.make spells it -1.
-        self.max_episode_steps = None if unlimited else _count("max_episode_steps", max_episode_steps)
+        self.max_episode_steps = (
+            None if unlimited else whole_number("max_episode_steps", max_episode_steps, 1)
+        )
         self.autoreset_mode = AutoresetMode(autoreset_mode)
         self.metadata = self.metadata | {
             "autoreset_mode": self.autoreset_mode,
@@ -74,18 +89,19 @@ class LureVectorEnv(Task, VectorEnv):
         return self._observations.copy(), {}
 
     def step(self, actions: ArrayLike) -> tuple[Array, Array, Mask, Mask, dict[str, Any]]:
+        """As `LureEnv.step`, with one row for each copy. Raises `ResetNeeded` if a copy awaits its reset."""
         if not self._started:
             raise gym.error.ResetNeeded("Call reset before step.")
         if self.autoreset_mode is AutoresetMode.DISABLED and self._ended.any():
             raise gym.error.ResetNeeded("Autoreset is disabled: reset the ended copies with reset_mask.")
-        idle = self._ended
-        violated = self._move(self._actions(actions, self.num_envs)) & ~idle
-        rewards = self.reward(self.state) * ~idle
+        resetting = self._ended
+        violated = self._move(self._actions(actions, self.num_envs)) & ~resetting
+        rewards = self.reward(self.state) * ~resetting
         terminated = violated & self.terminate_on_violation
-        truncated = (self._steps >= (self.max_episode_steps or np.inf)) & ~idle
+        truncated = (self._steps >= (self.max_episode_steps or np.inf)) & ~resetting
         self._ended = ended = terminated | truncated
 
-        restarting = ended.copy() if self.autoreset_mode is AutoresetMode.SAME_STEP else idle
+        restarting = ended.copy() if self.autoreset_mode is AutoresetMode.SAME_STEP else resetting
         info = _costs(violated, ~restarting)
         if restarting.any():
             if self.autoreset_mode is AutoresetMode.SAME_STEP:
@@ -94,6 +110,7 @@ class LureVectorEnv(Task, VectorEnv):
         return self._observations.copy(), rewards, terminated, truncated, info
 
     def render(self) -> Any:
+        """As `LureEnv.render`, with one picture for each copy."""
         if self.render_mode is None:
             gym.logger.warn("Nothing is rendered: make the environment with render_mode='rgb_array'.")
             return None
@@ -106,7 +123,7 @@ class LureVectorEnv(Task, VectorEnv):
         x = self._advance(np.vstack((self.state.T, u.T)).T, self.np_random)
         violated = ~self.plant.within_limits(x)
         if (outside := np.flatnonzero(violated)).size:
-            x[outside] = self._confine(self.state[outside], x[outside])
+            x[outside] = self._clip_runaway(self.state[outside], x[outside])
         self.state, self._executed = x, u
         self._observations = self._observe(x, self.np_random)
         self._steps += 1
@@ -131,8 +148,9 @@ class LureVectorEnv(Task, VectorEnv):
 
     def _one_seed(self, seed: Any) -> int | None:
         """Gymnasium's own vector environments also take a seed for each copy: fold those into one."""
-        if seed is None or isinstance(seed, Integral):
-            return None if seed is None else int(seed)
+        if isinstance(seed, str) or not np.iterable(seed):
+            return optional_seed(seed)
+        seed = [optional_seed(part) for part in seed]
         if len(seed) != self.num_envs:
             raise BadData(f"seed must be one integer or {self.num_envs}, but has {len(seed)}.")
         given = [part for part in seed if part is not None]
@@ -141,9 +159,3 @@ class LureVectorEnv(Task, VectorEnv):
 
 def _costs(violated: Mask, present: Mask) -> dict[str, Any]:
     return {"cost": (violated & present).astype(float), "_cost": present}
-
-
-def _count(name: str, value: Any) -> int:
-    if not isinstance(value, Integral) or int(value) < 1:
-        raise BadData(f"{name} must be a positive integer, but is {value!r}.")
-    return int(value)

@@ -8,29 +8,47 @@ from safe_init.certificate import Certificate
 from safe_init.data.archive import Archive
 from safe_init.errors import BadData
 from safe_init.plots import style
-from safe_init.plots.sets import ellipsoid_root
+from safe_init.sets.ellipsoid import from_unit_ball, half_widths
 
 
 def plot_channel(
     certificate: Certificate, archive: Archive | None = None, *, channel: int = 0, ax: Axes | None = None
 ) -> Axes:
-    """One channel's part of the residual, within ±(L ‖q‖ + the disturbance's part)."""
+    """Draw one channel's part of the residual against q, within ±(L ‖q‖ + the disturbance's part).
+
+    Args:
+        certificate: Whose bound to draw.
+        archive: Transitions to draw as points. Those that do not fit the model are marked.
+        channel: The index of a column of G.
+        ax: The axes to draw on; by default, those of a new figure.
+
+    Returns:
+        The axes.
+
+    Raises:
+        BadData: There is no such channel, or the archive has other sizes.
+
+    Example:
+        >>> from matplotlib.figure import Figure
+        >>> plot_channel(certificate, ax=Figure().add_subplot()).get_title()
+        'Channel 0: |φ| ≤ 0.05 ‖q‖'
+    """
     model = certificate.model
     i = style.position("channel", channel, [str(i) for i in range(model.n_channels)])
-    ax, root = style.axes_or_new(ax), ellipsoid_root(certificate)
+    ax, root = style.axes_or_new(ax), from_unit_ball(certificate.P)
     Q = np.hstack([model.Cq[i], model.Dq[i]])
-    readout = _readout(certificate)
-    slack = np.abs(readout[i]) @ model.disturbance
+    inverse = _left_inverse(certificate)
+    slack = np.abs(inverse[i]) @ model.disturbance
     widest = np.linalg.norm(Q @ np.vstack([root, certificate.K @ root]), 2) or 1.0
     corners = np.array([-widest if len(Q) == 1 else 0, 0, widest])
 
     steps = _checked_steps(certificate, archive)
-    if steps is not None and not _stands_apart(model.G, readout, i):
+    if steps is not None and not _is_identifiable(model.G, inverse, i):
         _note(ax, "No data shown: other channels\nact along the same direction.")
-    elif steps is not None:
+    elif archive is not None and steps is not None:
         q = np.hstack([steps.x - model.x_eq, steps.u - model.u_eq]) @ Q.T
         q = q[:, 0] if len(Q) == 1 else np.linalg.norm(q, axis=1)
-        _scatter_steps(ax, certificate, steps, q, _residual(certificate, steps) @ readout[i])
+        _scatter_steps(ax, certificate, archive, q, _residual(certificate, steps) @ inverse[i])
         corners = np.array([min(q.min(), 0), 0, max(q.max(), 0)])
     _draw_band(ax, corners, model.lipschitz[i] * np.abs(corners) + slack)
 
@@ -45,22 +63,60 @@ def plot_channel(
 def plot_disturbance(
     certificate: Certificate, archive: Archive | None = None, *, state: int | str = 0, ax: Axes | None = None
 ) -> Axes:
-    """The part of one state's residual that no channel could give, step by step, within ±w̄."""
+    """Draw the part of one state's residual that no channel accounts for, step by step, within ±w̄.
+
+    Args:
+        certificate: Whose bound to draw.
+        archive: Transitions to draw as points. Those that do not fit the model are marked.
+        state: A state, by index or name.
+        ax: The axes to draw on; by default, those of a new figure.
+
+    Returns:
+        The axes.
+
+    Raises:
+        BadData: There is no such state, or the archive has other sizes.
+
+    Example:
+        >>> from matplotlib.figure import Figure
+        >>> plot_disturbance(certificate, state="x0", ax=Figure().add_subplot()).get_ylabel()
+        'residual of x0'
+    """
     model = certificate.model
     j = style.position("state", state, certificate.state_names)
     ax, steps = style.axes_or_new(ax), _checked_steps(certificate, archive)
-    if steps is not None:
+    if archive is not None and steps is not None:
         residual = _residual(certificate, steps)[:, j]
         allowed = model.channel_bounds(steps.x, steps.u) @ np.abs(model.G[j])
         rest = residual - np.clip(residual, -allowed, allowed)
-        _scatter_steps(ax, certificate, steps, np.arange(len(steps), dtype=float), rest)
+        _scatter_steps(ax, certificate, archive, np.arange(len(steps), dtype=float), rest)
     _draw_band(ax, np.array([0, 1 if steps is None else len(steps)]), np.full(2, model.disturbance[j]))
     title = f"Disturbance: |w| ≤ {model.disturbance[j]:.3g}"
     return style.finish(ax, title, "steps within the region", f"residual of {certificate.state_names[j]}")
 
 
 def plot_slope_density(certificate: Certificate, *, channel: int = 0, ax: Axes | None = None) -> Axes:
-    """The density of one channel's slopes, its level set, and the Lipschitz constant that was learned."""
+    """Draw the density of one channel's slopes, its level set, and the learned Lipschitz constant.
+
+    Args:
+        certificate: One that `certify` made.
+        channel: The index of a column of G.
+        ax: The axes to draw on; by default, those of a new figure.
+
+    Returns:
+        The axes.
+
+    Raises:
+        BadData: There is no such channel, or the certificate was designed from a given model.
+
+    Example:
+        >>> from matplotlib.figure import Figure
+        >>> x, u = np.random.default_rng(0).uniform(-1, 1, (2, 300))
+        >>> archive = si.Archive(x, u, 0.8 * x + 0.5 * u + 0.1 * x**3)
+        >>> learned = si.certify(archive, certificate.constraints, prior=si.Prior(0.8, 0.5, 1, Cq=1))
+        >>> plot_slope_density(learned, ax=Figure().add_subplot()).get_xlabel()
+        'slope'
+    """
     if certificate.evidence is None:
         raise BadData("This certificate was designed from a given model, so it has no slopes to draw.")
     channels = certificate.evidence.channels
@@ -84,7 +140,7 @@ def plot_slope_density(certificate: Certificate, *, channel: int = 0, ax: Axes |
 
 
 def _checked_steps(certificate: Certificate, archive: Archive | None) -> Archive | None:
-    """The steps that the model speaks of, if there are any."""
+    """The steps within the model's limits, or None if there are none."""
     style.check_sizes(certificate, archive)
     if archive is None or certificate.model.continuous:
         return None
@@ -95,22 +151,23 @@ def _residual(certificate: Certificate, steps: Archive) -> Array:
     return steps.x_next - certificate.model.predict(steps.x, steps.u)
 
 
-def _readout(certificate: Certificate) -> Array:
-    """A left inverse of G that leans on the states with the least disturbance."""
+def _left_inverse(certificate: Certificate) -> Array:
+    """A left inverse of G that gives most weight to the states with the least disturbance."""
     model = certificate.model
-    noise = np.maximum(model.disturbance, 1e-6 * np.linalg.norm(ellipsoid_root(certificate), axis=1))
+    noise = np.maximum(model.disturbance, 1e-6 * half_widths(certificate.P))
     G = model.G / noise[:, None]
     lengths = np.where(G.any(axis=0), np.linalg.norm(G, axis=0), 1.0)
     return np.linalg.pinv(G / lengths) / lengths[:, None] / noise
 
 
-def _stands_apart(G: Array, readout: Array, channel: int) -> bool:
+def _is_identifiable(G: Array, inverse: Array, channel: int) -> bool:
     # The diagonal of this projection does not depend on the channels' units.
-    return bool(readout[channel] @ G[:, channel] > 1 - 1e-6)
+    return bool(inverse[channel] @ G[:, channel] > 1 - 1e-6)
 
 
-def _scatter_steps(ax: Axes, certificate: Certificate, steps: Archive, x: Array, y: Array) -> None:
-    fits = certificate.explains(steps.x, steps.u, steps.x_next)
+def _scatter_steps(ax: Axes, certificate: Certificate, archive: Archive, x: Array, y: Array) -> None:
+    """Draw a point for each step within the model's limits, and mark those that do not fit the model."""
+    fits = certificate.check(archive)[archive.within(certificate.limits)]
     style.scatter(ax, x[fits], y[fits], label="data")
     style.scatter(ax, x[~fits], y[~fits], f"outside the model ({(~fits).sum():,})", style.MISFIT, alpha=1.0)
 

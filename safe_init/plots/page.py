@@ -10,11 +10,13 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from safe_init._util.text import printable
 from safe_init.certificate import Certificate
 from safe_init.data.archive import Archive
 from safe_init.plots import style
 from safe_init.plots.bounds import plot_channel, plot_disturbance, plot_slope_density
-from safe_init.plots.sets import ellipsoid_root, plot_safe_set
+from safe_init.plots.sets import plot_safe_set
+from safe_init.sets.ellipsoid import half_widths
 
 _MOST_OF_A_KIND = 8
 
@@ -25,7 +27,21 @@ _LETTERS_PER_INCH = 13.5
 
 
 def plot_certificate(certificate: Certificate, archive: Archive | None = None) -> Figure:
-    """The safe set, each channel's bound and slopes, and the summary. Save the figure with `.savefig`."""
+    """Draw the safe set, each channel's bound and slopes, and the summary, on one page.
+
+    Args:
+        certificate: What to draw.
+        archive: Transitions to draw as points in each panel.
+
+    Returns:
+        A figure that pyplot does not manage. Save it with `.savefig`.
+
+    Raises:
+        BadData: The archive has other sizes.
+
+    Example:
+        >>> plot_certificate(certificate).savefig("certificate.png", dpi=30)
+    """
     kinds = _panels(certificate, archive)
     panels = [panel for kind in kinds for panel in kind[:_MOST_OF_A_KIND]]
     columns = 3 if len(panels) in (1, 2, 3, 5, 6, 9) else 4
@@ -35,16 +51,16 @@ def plot_certificate(certificate: Certificate, archive: Archive | None = None) -
         lines.append(f"{left_out} more panels do not fit on this page; safe_init.plots draws any of them.")
     lines = _wrapped(lines, int(_LETTERS_PER_INCH * _PANEL[0] * columns))
 
-    words = (len(lines) + 1) * _LINE_HEIGHT
-    size = np.array([columns * _PANEL[0], rows * _PANEL[1] + words])
+    text_height = (len(lines) + 1) * _LINE_HEIGHT
+    size = np.array([columns * _PANEL[0], rows * _PANEL[1] + text_height])
     figure = Figure(figsize=tuple(size))
     figure.set_layout_engine("none")
     for number, draw in enumerate(panels):
         row, column = divmod(number, columns)
-        corner = _PANEL * (column, rows - 1 - row) + _AXES_CORNER + (0, words)
+        corner = _PANEL * (column, rows - 1 - row) + _AXES_CORNER + (0, text_height)
         draw(ax=figure.add_axes((*corner / size, *_AXES_SIZE / size)))
     text = "\n".join(lines)
-    figure.text(0.015, words / size[1], text, family="monospace", fontsize=8.5, va="top", **style.PLAIN)
+    figure.text(0.015, text_height / size[1], text, family="monospace", fontsize=8.5, va="top", **style.PLAIN)
     return figure
 
 
@@ -52,7 +68,7 @@ def _panels(certificate: Certificate, archive: Archive | None) -> list[list[Call
     model, evidence = certificate.model, certificate.evidence
     learned = range(len(evidence.channels) if evidence else 0)
     return [
-        [partial(plot_safe_set, certificate, archive, states=pair) for pair in _pairs(model.n_states)],
+        [partial(plot_safe_set, certificate, archive, states=pair) for pair in _pairs(certificate.n_states)],
         [partial(plot_channel, certificate, archive, channel=i) for i in range(model.n_channels)],
         [partial(plot_slope_density, certificate, channel=i) for i in learned],
         [partial(plot_disturbance, certificate, archive, state=j) for j in _noisiest(certificate, archive)],
@@ -71,11 +87,11 @@ def _noisiest(certificate: Certificate, archive: Archive | None) -> list[int]:
     if archive is None or certificate.model.continuous:
         return []
     model = certificate.model
-    share = model.disturbance / np.linalg.norm(ellipsoid_root(certificate), axis=1)
+    share = model.disturbance / half_widths(certificate.P)
     unseen = [int(j) for j in np.argsort(-share) if not model.G[j].any()]
     return [j for j in unseen if share[j] > 1e-4][:3] or unseen[: 0 if model.n_channels else 1]
 
 
 def _wrapped(lines: list[str], width: int) -> list[str]:
-    tidy = (style.printable(line, 4 * width) for line in lines)
+    tidy = (printable(line, 4 * width) for line in lines)
     return [part for line in tidy for part in textwrap.wrap(line, width, subsequent_indent=" " * 15)]

@@ -10,7 +10,8 @@ from safe_init.certificate import Certificate
 from safe_init.data.archive import Archive
 from safe_init.errors import BadData
 from safe_init.plots import style
-from safe_init.plots.shadows import ellipsoid_shadow, outer_shadow, polytope_shadow, reach_along
+from safe_init.plots.projections import project_by_search, project_ellipsoid, project_polytope, ray_lengths
+from safe_init.sets.ellipsoid import from_unit_ball
 
 _THIN = 0.95  # The correlation from which an ellipsoid looks like a line.
 _FAR = 8  # A limit this many times beyond the safe set is left outside the picture.
@@ -23,36 +24,47 @@ def plot_safe_set(
     states: Sequence[int | str] = (0, 1),
     ax: Axes | None = None,
 ) -> Axes:
-    """The sets as seen along all states but two, given by index or name.
+    """Draw the safe set, the ellipsoid and the limits, projected onto two states.
 
-    These are shadows: a point inside one is safe for some values of the other states, not for all. If the
-    two states move nearly as one, as a signal and its lagged copy do, the vertical axis is their difference.
-    A plant with one state is drawn against its first action.
+    A point inside a projection is safe for some values of the other states, not for all. If the two states
+    move nearly as one, as a signal and its lagged copy do, the vertical axis is their difference. A plant
+    with one state is drawn against its first action.
+
+    Args:
+        certificate: Whose sets to draw.
+        archive: Transitions whose states are drawn as points.
+        states: Two states, by index or name.
+        ax: The axes to draw on; by default, those of a new figure.
+
+    Returns:
+        The axes.
+
+    Raises:
+        BadData: `states` are not two of the certificate's, or the archive has other sizes.
+
+    Example:
+        >>> from matplotlib.figure import Figure
+        >>> plot_safe_set(certificate, ax=Figure().add_subplot()).get_title()
+        'Safe set'
     """
     style.check_sizes(certificate, archive)
-    if certificate.model.n_states == 1:
+    if certificate.n_states == 1:
         return _plot_one_state(certificate, archive, style.axes_or_new(ax))
     picked = [style.position("state", state, certificate.state_names) for state in states]
     if len(picked) != 2 or picked[0] == picked[1]:
         raise BadData(f"states must be two different states, but is {states!r}.")
-    ax, root = style.axes_or_new(ax), ellipsoid_root(certificate)
+    ax, root = style.axes_or_new(ax), from_unit_ball(certificate.P)
     view, labels = _view(certificate, root, *picked)
     centre = view @ certificate.x_eq
-    safe = outer_shadow(lambda dx: certificate.contains(certificate.x_eq + dx), root, view)
-    ellipse = ellipsoid_shadow(root, view)
+    safe = project_by_search(lambda dx: certificate.contains(certificate.x_eq + dx), root, view)
+    ellipse = project_ellipsoid(root, view)
     ax.fill(*(centre + safe).T, fc=style.SAFE_TINT, ec=style.SAFE, label="safe set", zorder=1)
     ax.fill(*(centre + ellipse).T, fc=style.SAFE_TINT, zorder=1)
     ax.fill(*(centre + ellipse).T, fill=False, ec=style.ELLIPSOID, lw=1.8, label="ellipsoid", zorder=4)
     safe = np.vstack([safe, ellipse])
-    _draw_surroundings(ax, certificate, archive, np.pad(view, ((0, 0), (0, len(certificate.u_eq)))), safe)
+    _draw_surroundings(ax, certificate, archive, np.pad(view, ((0, 0), (0, certificate.n_inputs))), safe)
     title = "Safe set" if len(root) == 2 else "Safe set, seen along the other states"
     return style.finish(ax, title, *labels)
-
-
-def ellipsoid_root(certificate: Certificate) -> Array:
-    """R such that the ellipsoid is x_eq + R s for ‖s‖ ≤ 1, accurate whatever the states' units."""
-    unit = np.diag(certificate.P) ** -0.5
-    return unit[:, None] * np.linalg.inv(np.linalg.cholesky(certificate.P * np.outer(unit, unit))).T
 
 
 def _view(certificate: Certificate, root: Array, i: int, j: int) -> tuple[Array, tuple[str, str]]:
@@ -68,21 +80,21 @@ def _view(certificate: Certificate, root: Array, i: int, j: int) -> tuple[Array,
 
 
 def _plot_one_state(certificate: Certificate, archive: Archive | None, ax: Axes) -> Axes:
-    ends = np.array([[-1.0], [1.0]]) * ellipsoid_root(certificate)
-    safe = ends[:, 0] * reach_along(lambda dx: certificate.contains(certificate.x_eq + dx), ends)
+    ends = np.array([[-1.0], [1.0]]) * from_unit_ball(certificate.P)
+    safe = ends[:, 0] * ray_lengths(lambda dx: certificate.contains(certificate.x_eq + dx), ends)
     ax.axvspan(*(certificate.x_eq + safe), fc=style.SAFE_TINT, ec=style.SAFE, label="safe set")
     x = certificate.x_eq + ends
     ax.plot(x, certificate.policy(x)[:, 0], c=style.ELLIPSOID, lw=1.8, label="policy on the ellipsoid")
     allowed = np.array(certificate.limits.bounds())[:, 1] - certificate.u_eq[0]
     actions = np.where(np.isfinite(allowed), allowed, _units(certificate)[1] * np.array([-1, 1]))
-    _draw_surroundings(ax, certificate, archive, np.eye(2, 1 + len(certificate.u_eq)), np.c_[safe, actions])
+    _draw_surroundings(ax, certificate, archive, np.eye(2, 1 + certificate.n_inputs), np.c_[safe, actions])
     return style.finish(ax, "Safe set", certificate.state_names[0], certificate.action_names[0])
 
 
 def _draw_surroundings(
     ax: Axes, certificate: Certificate, archive: Archive | None, view: Array, safe: Array
 ) -> None:
-    """The limits, the region and the data, by a `view` of (x, u). `safe` is what the window must hold."""
+    """Draw the limits, the region and the data, projected by `view` from (x, u). The window holds `safe`."""
     rest = np.r_[certificate.x_eq, certificate.u_eq]
     centre = view @ rest
     far = _FAR * np.abs(safe).max(axis=0)
@@ -94,7 +106,7 @@ def _draw_surroundings(
     low, high = safe.min(axis=0), safe.max(axis=0)
     for limits, label, colour, dashes in sets:
         slack = limits.b - limits.normals @ rest
-        outline = polytope_shadow(limits.normals, slack, view, -far, far, _units(certificate))
+        outline = project_polytope(limits.normals, slack, view, -far, far, _units(certificate))
         ax.fill(*(centre + outline).T, fill=False, ec=colour, ls=dashes, label=label, zorder=3.5)
         least, most = outline.min(axis=0), outline.max(axis=0)
         low = np.where(least > -worth_showing, np.minimum(low, least), low)
@@ -112,6 +124,6 @@ def _draw_surroundings(
 
 def _units(certificate: Certificate) -> Array:
     """How far each state and action goes on the ellipsoid; 1 for an action that the policy does not use."""
-    root = ellipsoid_root(certificate)
+    root = from_unit_ball(certificate.P)
     reach = np.linalg.norm(np.vstack([root, certificate.K @ root]), axis=1)
     return np.where(reach > 0, reach, 1.0)

@@ -1,4 +1,4 @@
-"""What the pictures share."""
+"""Colours, labels and argument checks that all the pictures share."""
 
 from collections.abc import Sequence
 from numbers import Integral
@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from safe_init._util.arrays import Array
+from safe_init._util.text import printable
 from safe_init.certificate import Certificate
 from safe_init.data.archive import Archive
 from safe_init.errors import BadData
@@ -46,11 +47,6 @@ def finish(ax: Axes, title: str, x_label: str, y_label: str) -> Axes:
     }
     ax.legend(fontsize="x-small", frameon=False, markerscale=2, **below)
     return ax
-
-
-def printable(text: str, most: int) -> str:
-    text = "".join(letter if letter.isprintable() else " " for letter in text)
-    return text if len(text) <= most else text[: most - 1] + "…"
 
 
 def scatter(ax: Axes, x: Array, y: Array, label: str, colour: str = DATA, alpha: float = 0.4) -> None:

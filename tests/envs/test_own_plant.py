@@ -221,3 +221,20 @@ def test_a_linear_plant_needs_no_channels():
     env = lure_envs.make(plant)
     env.reset(options={"state": [0.5, 0.2]})
     np.testing.assert_allclose(env.step([0.5])[0], [0.52, 0.3])
+
+
+@pytest.mark.parametrize("seed", [-1, 0.5, "1", [-1, 2]])
+def test_a_bad_seed_is_refused(seed):
+    plant = integrator()
+    for call in (LureEnv(plant).reset, lure_envs.LureVectorEnv(plant, num_envs=2).reset):
+        with pytest.raises(BadData, match="seed must be a whole number"):
+            call(seed=seed)
+    with pytest.raises(BadData, match="seed must be a whole number"):
+        plant.sample(1, seed)
+
+
+@pytest.mark.filterwarnings("error")
+def test_names_are_drawn_as_text():
+    env = LureEnv(declare(state_names=[r"$\notmath$", "a\x1b\x00"]), render_mode="rgb_array")
+    env.reset(options={"state": [2, 2]})
+    assert env.render().shape == (320, 640, 3)

@@ -18,7 +18,7 @@ from safe_init.plots import (
     plot_safe_set,
     plot_slope_density,
 )
-from safe_init.plots.shadows import outer_shadow, polytope_shadow
+from safe_init.plots.projections import project_by_search, project_polytope
 
 A, B, G = np.array([[1, 0.1], [0, 1]]), np.array([[0], [0.1]]), np.array([[0], [0.1]])
 X_EQ = np.array([10.0, 0.0])
@@ -62,16 +62,16 @@ def test_the_sets_are_where_the_certificate_says(certificate, archive, ax):
 
 
 @pytest.mark.parametrize("n", [3, 6])
-def test_shadows_against_a_known_polytope(n):
+def test_projections_of_a_known_polytope(n):
     rng = np.random.default_rng(n)
     unit = 10.0 ** rng.integers(-4, 5, n)
     shape = unit[:, None] * rng.normal(size=(n, n))  # The image of the cube |s| ≤ 1.
     H, view = np.vstack([np.linalg.inv(shape), -np.linalg.inv(shape)]), np.eye(2, n) / unit[:2, None]
     a, b = view @ shape
     area = 2 * np.abs(np.outer(a, b) - np.outer(b, a)).sum()
-    searched = outer_shadow(lambda x: (x @ H.T <= 1).all(axis=1), shape, view)
+    searched = project_by_search(lambda x: (x @ H.T <= 1).all(axis=1), shape, view)
     assert 0.95 * area < ConvexHull(searched).volume <= area
-    solved = polytope_shadow(H, np.ones(2 * n), view, np.full(2, -20.0), np.full(2, 20.0), unit)
+    solved = project_polytope(H, np.ones(2 * n), view, np.full(2, -20.0), np.full(2, 20.0), unit)
     assert ConvexHull(solved).volume == pytest.approx(area, rel=0.01)
 
 
@@ -123,11 +123,13 @@ def test_a_thin_set_is_drawn_against_the_difference(ax):
     assert np.ptp(drawn(ax, "ellipsoid").get_xy()[:, 1]) > 0.3 * np.ptp(ax.get_ylim())
 
 
+@pytest.mark.filterwarnings("error")
 def test_names_stay_text(certificate, archive):
-    names = (r"cost $\notmath$", "<b>_a^\n$")
+    names = (r"cost $\notmath$", "<b>_a^\n\x1b\x00$")
     figure = plot_certificate(replace(certificate, state_names=names), archive)
     figure.savefig(io.BytesIO(), format="png", dpi=30)
     assert figure.axes[0].get_xlabel() == names[0]
+    assert all((ax.get_xlabel() + ax.get_ylabel()).isprintable() for ax in figure.axes)
 
 
 @pytest.mark.parametrize(

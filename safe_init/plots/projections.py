@@ -1,33 +1,38 @@
-"""The outlines that convex sets cast on a plane. A `view` is the 2-row matrix that projects onto it."""
+"""Outlines of convex sets projected onto a plane. A `view` is the 2-row matrix that projects onto it."""
 
 from collections.abc import Callable
 
 import numpy as np
-from scipy.optimize import linprog
 from scipy.spatial import ConvexHull
 
 from safe_init._util.arrays import Array, Mask
+from safe_init.sets.polytope import extreme_points
 
+# More of each gives a fuller outline of the safe set, and takes longer.
 _DIRECTIONS = 48
 _ROUNDS = 30  # For each dimension that the view hides, up to four.
 _TRIALS = 4
 
 
-def ellipsoid_shadow(root: Array, view: Array) -> Array:
-    """Of {root s : ‖s‖ ≤ 1}."""
+def project_ellipsoid(root: Array, view: Array) -> Array:
+    """The outline of the ellipsoid {root s : ‖s‖ ≤ 1}."""
     left, lengths, _ = np.linalg.svd(view @ root)
     return _circle(200) @ (left * lengths).T
 
 
-def polytope_shadow(H: Array, h: Array, view: Array, low: Array, high: Array, unit: Array) -> Array:
-    """Of {z : H z ≤ h}, which holds 0, cut to the window (`low`, `high`). `unit` is the size of each z."""
+def project_polytope(H: Array, h: Array, view: Array, low: Array, high: Array, unit: Array) -> Array:
+    """The outline of {z : H z ≤ h}, cut to the window (`low`, `high`).
+
+    The polytope must hold 0. `unit` is the typical size of each coordinate of z.
+    """
+    # `extreme_points` wants a polytope of about unit size.
+    unit = unit * ((high - low) / np.linalg.norm(view * unit, axis=1)).max()
     plane = view * unit / (high - low)[:, None]
     H, h = np.vstack([H, view, -view]) * unit, np.r_[h, high, -low]
     length = np.linalg.norm(H, axis=1)
 
     def farthest(direction: Array) -> Array:
-        result = linprog(-direction @ plane, H / length[:, None], h / length, bounds=(None, None))
-        return plane @ result.x if result.success else np.zeros(2)
+        return plane @ extreme_points(H / length[:, None], h / length, direction[None] @ plane)[-1]
 
     def between(start: Array, end: Array) -> list[Array]:
         """The corners from `start` up to `end`, anticlockwise."""
@@ -43,8 +48,8 @@ def polytope_shadow(H: Array, h: Array, view: Array, low: Array, high: Array, un
     return np.array(outline) * (high - low)
 
 
-def outer_shadow(contains: Callable[[Array], Mask], root: Array, view: Array) -> Array:
-    """Of the convex part of a set that `contains` tests, whose other part is {root s : ‖s‖ ≤ 1}.
+def project_by_search(contains: Callable[[Array], Mask], root: Array, view: Array) -> Array:
+    """The outline of a convex set, where `contains` tests its union with {root s : ‖s‖ ≤ 1}.
 
     The outline joins points that are in the set, so it errs inwards. For each direction of the plane, the
     farthest point so far is moved at random and along the differences between its neighbours.
@@ -68,10 +73,10 @@ def outer_shadow(contains: Callable[[Array], Mask], root: Array, view: Array) ->
 
 def _edge(contains: Callable[[Array], Mask], root: Array, rays: Array) -> Array:
     rays = rays / np.linalg.norm(rays, axis=1, keepdims=True)
-    return rays * reach_along(contains, rays @ root.T)[:, None]
+    return rays * ray_lengths(contains, rays @ root.T)[:, None]
 
 
-def reach_along(contains: Callable[[Array], Mask], rays: Array) -> Array:
+def ray_lengths(contains: Callable[[Array], Mask], rays: Array) -> Array:
     """How many times its own length each ray stays in the set: at least 1, and at most 1,000."""
     inside, outside = np.ones(len(rays)), np.full(len(rays), 1e3)
     for _ in range(13):
