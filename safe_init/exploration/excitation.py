@@ -1,9 +1,10 @@
 """The default actions of `collect`, chosen to cover states and actions jointly.
 
-Episodes are of two kinds. A hop is a few random actions from a reset: where the resets fill the limits,
-nothing covers better. A tour steers to random states, with random actions on the way, and so does what a
-wider reset would. The more the tours find that the resets do not, the more steps they get. Every size is
-relative to the action bounds or to the states seen, so units do not matter.
+Episodes are of two kinds. A *short episode* is a few random actions from a reset: where the resets fill the
+limits, nothing covers better. A *tracking episode* steers to one random target state after another, with
+random actions on the way, and so does what a wider reset would. The more states that tracking reaches and the
+resets do not, the more of the steps it gets. Every size is relative to the action bounds or to the states
+seen, so units do not matter.
 """
 
 import math
@@ -12,24 +13,33 @@ import numpy as np
 
 from safe_init._util.arrays import Array, show
 from safe_init.errors import BadData
-from safe_init.exploration.history import ExplorationHistory, Span
+from safe_init.exploration.history import BoxScaling, ExplorationHistory
 from safe_init.exploration.lq_tracker import LQTracker
 from safe_init.sets.constraints import Constraints
 from safe_init.wrappers.signals import Actuator
 
-MAX_STEERED_STATES = 60
+# The tracker's Riccati recursion costs O(n³) a step, so a larger plant gets random actions alone.
+MAX_TRACKED_STATES = 60
 
-_HOP = 2
-_LONGEST_TOUR = 500
-# Tours never stop: only a long episode shows a lag, or any other state that a reset clears.
-_TOUR_SHARE = (0.15, 0.97)
+# Longer short episodes need fewer resets, but drift away from where the resets put them.
+_SHORT_EPISODE = 2
+# Longer tracking episodes show slower dynamics, but lose more steps if the plant gets stuck.
+_LONGEST_EPISODE = 500
+# The least and most of the steps that go to tracking. It never stops: only a long episode shows a lag, or any
+# other state that a reset clears.
+_TRACKING_SHARE = (0.15, 0.97)
+# The share of random values that lie on each bound. More covers the edges better, and the inside worse.
 _AT_EACH_BOUND = 0.15
-# The ranges from which each leg of a tour draws its length, its share of random actions and its leeway.
-_LEG, _KICKS, _LEEWAY = (5, 60), (0.15, 0.6), (0.8, 1.0)
-# The leeway is scaled by a daring that settles where tours fail this often: they reach the limits, and last.
-_STEPS_PER_FALL, _CAUTION, _DARING = 150, 0.1, (0.7, 4.0)
-# An earlier fall is the start's doing.
-_SETTLED = 10
+# The way to one target is a segment. Each draws, log-uniformly from these ranges, its number of steps, its
+# share of random actions, and its reach: the multiple of the state box that it must be able to stay within.
+_SEGMENT_STEPS, _RANDOM_SHARE, _REACH = (5, 60), (0.15, 0.6), (0.8, 1.0)
+# The target failure rate of tracking episodes, per step. A gain on the reach adapts to meet it, so that they
+# get to the limits, and yet last.
+_FAILURE_RATE = 1 / 150
+# That gain's range, and its least step size, which trades a steady gain against one that follows the tracker.
+_REACH_GAIN, _LEAST_STEP_SIZE = (0.7, 4.0), 0.1
+# A failure within this many steps of a reset is put down to the start, and does not lower the gain.
+_SETTLING_STEPS = 10
 
 
 class Excitation:
@@ -39,88 +49,94 @@ class Excitation:
         m = actuator.size
         # Without `within`, one column stands for all the states.
         bounds = np.outer([-np.inf, np.inf], np.ones(1 + m)) if within is None else np.array(within.bounds())
-        self._history, self._actions = (
-            ExplorationHistory(bounds[:, :-m]),
-            _action_range(actuator, *bounds[:, -m:]),
-        )
+        self._history = ExplorationHistory(bounds[:, :-m])
+        self._actions = _action_range(actuator, *bounds[:, -m:])
         self._rng = rng
-        self._steps = self._tour_steps = self._next_review = self._falls = 0
-        self._tour_share, self._daring = 0.5, 1.0
+        self._steps = self._tracking_steps = self._next_refit = self._failures = 0
+        self._tracking_share, self._reach_gain = 0.5, 1.0
         self._tracker: LQTracker | None = None
 
     def begin(self, x: Array) -> None:
         self._history.starts.append(x)
-        self._age = self._remaining = 0
-        self._touring = self._tour_steps < self._tour_share * self._steps
+        self._episode_steps = self._remaining = 0
+        self._is_tracking = self._tracking_steps < self._tracking_share * self._steps
 
     def act(self, x: Array) -> Array:
-        u = self._spread(len(self._actions.low))
-        if self._touring and self._remaining <= 0:
-            self._begin_leg(len(x))
-        if self._touring and self._tracker:
-            place = self._box.scale(x)
-            if self._rng.random() > self._kicks:
-                u = self._tracker.steer(place, self._target, self._remaining)
-            u = self._tracker.temper(place, u, self._leeway * self._daring)
+        u = self._random_point(len(self._actions.low))
+        if self._is_tracking and self._remaining <= 0:
+            self._begin_segment(len(x))
+        if self._is_tracking and self._tracker:
+            x_scaled = self._box.scale(x)
+            if self._rng.random() > self._random_share:
+                u = self._tracker.track(x_scaled, self._target, self._remaining)
+            u = self._tracker.restrain(x_scaled, u, self._reach * self._reach_gain)
             self._remaining -= 1
         return self._actions.unscale(u)
 
     def observe(self, x: Array, u: Array, x_next: Array, failed: bool) -> bool:
-        """Take note of a step, and tell whether the episode has given what it can."""
+        """Take note of a step, and tell whether to end the episode."""
         self._steps += 1
-        self._age += 1
+        self._episode_steps += 1
         if np.isfinite(x_next).all():
-            self._history.steps.append((x, u, x_next))
+            self._history.transitions.append((x, u, x_next))
             if failed:
-                self._history.exits.append(x_next)
-        return self._observe_tour(x, x_next, failed) if self._touring else self._age >= _HOP
-
-    def _observe_tour(self, x: Array, x_next: Array, failed: bool) -> bool:
-        self._tour_steps += 1
-        self._history.toured.append(x)
-        reach = np.abs(self._box.scale(x_next)).max() if self._tracker and not failed else 0.0
-        ran_away = bool(reach > 2 * max(self._daring, 1))
-        if ran_away:  # Nothing ends this plant's episodes, and the box must not follow it.
-            for _ in range(min(self._age, len(self._history.steps))):
-                self._history.steps.pop()
-        if self._age > _SETTLED:
-            self._adjust_daring(failed or ran_away)
-        return ran_away or self._age >= min(_LONGEST_TOUR, _SETTLED + self._steps // 10)
-
-    def _adjust_daring(self, fell: bool) -> None:
-        """In large steps at first, so that a short run finds the limits too."""
-        self._falls += fell
-        rate = max(_CAUTION, 1 / (1 + self._falls / 3))
-        self._daring = min(
-            max(self._daring * math.exp(rate * (1 / _STEPS_PER_FALL - fell)), _DARING[0]), _DARING[1]
+                self._history.failures.append(x_next)
+        return (
+            self._observe_tracking(x, x_next, failed)
+            if self._is_tracking
+            else self._episode_steps >= _SHORT_EPISODE
         )
 
-    def _begin_leg(self, n: int) -> None:
-        can_fit = n <= MAX_STEERED_STATES and len(self._history.steps) >= 4 * (n + len(self._actions.low) + 1)
-        if can_fit and self._steps >= self._next_review:
-            self._review()
-        if self._tracker:
-            length, self._kicks, self._leeway = np.exp(self._rng.uniform(*np.log([_LEG, _KICKS, _LEEWAY]).T))
-            self._target, self._remaining = self._spread(n), int(length)
+    def _observe_tracking(self, x: Array, x_next: Array, failed: bool) -> bool:
+        self._tracking_steps += 1
+        self._history.tracked.append(x)
+        distance = np.abs(self._box.scale(x_next)).max() if self._tracker and not failed else 0.0
+        diverged = bool(distance > 2 * max(self._reach_gain, 1))
+        if diverged:  # Nothing ends this plant's episodes, and the box must not follow it.
+            for _ in range(min(self._episode_steps, len(self._history.transitions))):
+                self._history.transitions.pop()
+        if self._episode_steps > _SETTLING_STEPS:
+            self._adjust_reach_gain(failed or diverged)
+        return diverged or self._episode_steps >= min(_LONGEST_EPISODE, _SETTLING_STEPS + self._steps // 10)
 
-    def _review(self) -> None:
-        """Fit the pilot afresh, and share out the steps between hops and tours."""
+    def _adjust_reach_gain(self, failed: bool) -> None:
+        """In large steps at first, so that a short run finds the limits too."""
+        self._failures += failed
+        rate = max(_LEAST_STEP_SIZE, 1 / (1 + self._failures / 3))
+        self._reach_gain = min(
+            max(self._reach_gain * math.exp(rate * (_FAILURE_RATE - failed)), _REACH_GAIN[0]), _REACH_GAIN[1]
+        )
+
+    def _begin_segment(self, n: int) -> None:
+        can_fit = n <= MAX_TRACKED_STATES and len(self._history.transitions) >= 4 * (
+            n + len(self._actions.low) + 1
+        )
+        if can_fit and self._steps >= self._next_refit:
+            self._refit()
+        if self._tracker:
+            length, self._random_share, self._reach = np.exp(
+                self._rng.uniform(*np.log([_SEGMENT_STEPS, _RANDOM_SHARE, _REACH]).T)
+            )
+            self._target, self._remaining = self._random_point(n), int(length)
+
+    def _refit(self) -> None:
+        """Fit the tracker afresh, and share out the steps between short and tracking episodes."""
         history = self._history
-        self._next_review = self._steps + 30 + self._steps // 10
-        x, u, x_next = map(np.array, zip(*history.steps, strict=True))
+        self._next_refit = self._steps + 30 + self._steps // 10
+        x, u, x_next = map(np.array, zip(*history.transitions, strict=True))
         self._box = history.box_to_fill(x)
         self._tracker = LQTracker(self._box.scale(x), self._actions.scale(u), self._box.scale(x_next))
         # With no limit in sight, the starts are the one hint of where the data is wanted.
-        most = _TOUR_SHARE[1] if history.has_met_limits else 0.5
-        self._tour_share = min(max(2 * history.share_beyond_starts(), _TOUR_SHARE[0]), most)
+        most = _TRACKING_SHARE[1] if history.has_met_limits else 0.5
+        self._tracking_share = min(max(2 * history.share_beyond_starts(), _TRACKING_SHARE[0]), most)
 
-    def _spread(self, size: int) -> Array:
+    def _random_point(self, size: int) -> Array:
         """Uniform on [−1, 1], but for a share that lies on each bound."""
-        reach = 1 / (1 - 2 * _AT_EACH_BOUND)
-        return np.minimum(np.maximum(self._rng.uniform(-reach, reach, size), -1), 1)
+        limit = 1 / (1 - 2 * _AT_EACH_BOUND)
+        return np.minimum(np.maximum(self._rng.uniform(-limit, limit, size), -1), 1)
 
 
-def _action_range(actuator: Actuator, least: Array, most: Array) -> Span:
+def _action_range(actuator: Actuator, least: Array, most: Array) -> BoxScaling:
     low, high = np.maximum(actuator.low, least), np.minimum(actuator.high, most)
     if not (np.isfinite([low, high]).all() and (low <= high).all()):
         raise BadData(
@@ -129,7 +145,7 @@ def _action_range(actuator: Actuator, least: Array, most: Array) -> Span:
         )
     # Rounded inwards, since float32(0.1) > 0.1.
     first, last = low.astype(actuator.dtype), high.astype(actuator.dtype)
-    return Span(
+    return BoxScaling(
         np.where(first < low, np.nextafter(first, last), first).astype(np.float64),
         np.where(last > high, np.nextafter(last, first), last).astype(np.float64),
     )

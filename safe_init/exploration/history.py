@@ -8,11 +8,13 @@ import numpy as np
 
 from safe_init._util.arrays import Array
 
-_MEMORY = 4000
+# The number of recent entries that are kept. More give a steadier fit, but a slower one.
+_WINDOW = 4000
+# With no limit in sight, the box grows by this factor at each fit. More finds them sooner, but overshoots.
 _GROWTH = 1.5
 
 
-class Span:
+class BoxScaling:
     """A box, and the map between it and [−1, 1]. A side of no width maps to 0."""
 
     def __init__(self, low: Array, high: Array) -> None:
@@ -21,7 +23,7 @@ class Span:
         self._divisor = np.where(self._half > 0, self._half, np.inf)
 
     @classmethod
-    def around(cls, points: Array) -> Span:
+    def around(cls, points: Array) -> BoxScaling:
         return cls(points.min(axis=0), points.max(axis=0))
 
     def scale(self, value: Array) -> Array:
@@ -32,31 +34,32 @@ class Span:
 
 
 class ExplorationHistory:
-    """The latest steps (x, u, x⁺), starts, states passed on tours, and states at which episodes failed.
+    """The latest transitions, starts, states passed while tracking, and states at which episodes failed.
 
     `limits` has the known lower and upper limits of the state in its two rows.
     """
 
     def __init__(self, limits: Array) -> None:
         self._limits = limits
-        self.steps: deque[tuple[Array, Array, Array]] = deque(maxlen=_MEMORY)
-        self.starts, self.toured, self.exits = (deque[Array](maxlen=_MEMORY) for _ in range(3))
+        self.transitions: deque[tuple[Array, Array, Array]] = deque(maxlen=_WINDOW)
+        self.starts, self.tracked, self.failures = (deque[Array](maxlen=_WINDOW) for _ in range(3))
 
     @property
     def has_met_limits(self) -> bool:
-        return bool(self.exits or np.isfinite(self._limits).any())
+        return bool(self.failures or np.isfinite(self._limits).any())
 
-    def box_to_fill(self, x: Array) -> Span:
+    def box_to_fill(self, x: Array) -> BoxScaling:
         """The known limits; else those that episodes end at; else somewhat more than the states `x` span."""
-        seen, centre = Span.around(x), np.mean(self.starts, axis=0)
-        exits = seen.scale(np.reshape(self.exits, (-1, x.shape[1])))
-        is_wall = np.array([exits < -1, exits > 1]).sum(axis=1) >= 3 + 0.03 * len(exits)
+        seen, centre = BoxScaling.around(x), np.mean(self.starts, axis=0)
+        failures = seen.scale(np.reshape(self.failures, (-1, x.shape[1])))
+        # A side is a limit if more than a few failures lie beyond it.
+        is_limit = np.array([failures < -1, failures > 1]).sum(axis=1) >= 3 + 0.03 * len(failures)
         grown = centre + [[-_GROWTH], [_GROWTH]] * np.abs(x - centre).max(axis=0)
-        guessed = np.where(is_wall, [seen.low, seen.high], grown)
-        return Span(*np.where(np.isfinite(self._limits), self._limits, guessed))
+        guessed = np.where(is_limit, [seen.low, seen.high], grown)
+        return BoxScaling(*np.where(np.isfinite(self._limits), self._limits, guessed))
 
     def share_beyond_starts(self) -> float:
-        """The share of the toured states that lie outside the box around the starts."""
-        starts, toured = Span.around(np.array(self.starts)), np.array(self.toured)
+        """The share of the tracked states that lie outside the box around the starts."""
+        starts, tracked = BoxScaling.around(np.array(self.starts)), np.array(self.tracked)
         margin = (starts.high - starts.low) / 40
-        return float(((toured < starts.low - margin) | (toured > starts.high + margin)).any(axis=1).mean())
+        return float(((tracked < starts.low - margin) | (tracked > starts.high + margin)).any(axis=1).mean())

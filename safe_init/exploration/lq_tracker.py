@@ -1,4 +1,7 @@
-"""Steering a plant to chosen states, on a linear model fitted to the steps so far."""
+"""Steering a plant to chosen states, on a linear model fitted to the steps so far.
+
+It minimises Σ |x − target|² + r |u|², with a heavier weight on the last step, by the Riccati recursion.
+"""
 
 from typing import Any
 
@@ -6,10 +9,14 @@ import numpy as np
 
 from safe_init._util.arrays import Array
 
+# The gain for this horizon stands for all longer ones. A longer one suits slower plants, and costs time.
 _LONGEST_HORIZON = 100
-_ARRIVAL_COST = 100.0
-_ACTION_COST = 0.3
-_PREVIEW = 30
+# The weights of the final error and of the action, beside 1 for the error on the way. A higher final weight,
+# or a lower one on the action, reaches targets more closely, but saturates the actions more often.
+_TERMINAL_COST, _ACTION_COST = 100.0, 0.3
+# How many steps of the backup policy are predicted. More see a later overshoot, but trust the model further.
+_PREDICTED_STEPS = 30
+# The room that an action gets even where the backup's path is at the edge, so that excitation never stops.
 _LEAST_ROOM = 0.02
 
 
@@ -27,28 +34,30 @@ class LQTracker:
         F[:n, : n + 1] += change[:, : n + 1]
         B[:n] = change[:, n + 1 :]
         self.gains = _riccati(F, B, n)
-        # The way back is the longest trip to the middle of the box, where the target is zero.
-        self._back = self.gains[-1][:, : n + 1]
+        # The backup policy has the longest horizon, and its target is zero, the middle of the box.
+        self._backup_gain = self.gains[-1][:, : n + 1]
         F, B = F[: n + 1, : n + 1], B[: n + 1]
-        preview = _preview(F + B @ self._back, self._back)
-        self._ahead, self._effect = preview @ F, preview @ B
+        prediction = _prediction_matrix(F + B @ self._backup_gain, self._backup_gain)
+        self._free_response, self._forced_response = prediction @ F, prediction @ B
 
-    def steer(self, x: Array, target: Array, remaining: int) -> Array:
+    def track(self, x: Array, target: Array, remaining: int) -> Array:
+        """The action that leads towards `target`, to arrive in `remaining` steps."""
         return _saturate(self.gains[min(remaining, len(self.gains)) - 1] @ np.concatenate([x, [1.0], target]))
 
-    def temper(self, x: Array, wish: Array, leeway: float) -> Array:
-        """As much of `wish` as leaves a way back to the middle that stays within `leeway` times the box."""
+    def restrain(self, x: Array, u: Array, reach: float) -> Array:
+        """u, moved towards the backup action until the backup's path after it stays within ±`reach`."""
         s = np.append(x, 1.0)
-        back = _saturate(self._back @ s)
-        path, shift = self._ahead @ s + self._effect @ back, self._effect @ (wish - back)
-        strain = (np.abs(shift) / np.maximum(leeway - path * np.sign(shift), _LEAST_ROOM)).max()
-        return back + (wish - back) / max(strain, 1.0)
+        backup = _saturate(self._backup_gain @ s)
+        path = self._free_response @ s + self._forced_response @ backup
+        shift = self._forced_response @ (u - backup)
+        excess = (np.abs(shift) / np.maximum(reach - path * np.sign(shift), _LEAST_ROOM)).max()
+        return backup + (u - backup) / max(excess, 1.0)
 
 
 def _riccati(F: Array, B: Array, n: int) -> list[Array]:
-    miss = np.hstack([np.eye(n), np.zeros((n, 1)), -np.eye(n)])
-    Q, R = miss.T @ miss, _ACTION_COST * np.eye(B.shape[1])
-    P, gains = _ARRIVAL_COST * Q, list[Array]()
+    error = np.hstack([np.eye(n), np.zeros((n, 1)), -np.eye(n)])
+    Q, R = error.T @ error, _ACTION_COST * np.eye(B.shape[1])
+    P, gains = _TERMINAL_COST * Q, list[Array]()
     # A mode that grows and cannot be steered makes P grow too; longer horizons are then of no use.
     while len(gains) < _LONGEST_HORIZON and np.abs(P).max() < 1e12:
         K: Any = -np.linalg.lstsq(R + B.T @ P @ B, B.T @ P @ F)[0]
@@ -57,11 +66,11 @@ def _riccati(F: Array, B: Array, n: int) -> list[Array]:
     return gains
 
 
-def _preview(closed_loop: Array, K: Array) -> Array:
+def _prediction_matrix(closed_loop: Array, K: Array) -> Array:
     """The map from (x, 1) to the states and actions of the next steps under K."""
     n = len(closed_loop) - 1
     blocks = [np.vstack([np.eye(n, n + 1), K])]
-    while len(blocks) < _PREVIEW and np.abs(blocks[-1]).max() < 1e6:
+    while len(blocks) < _PREDICTED_STEPS and np.abs(blocks[-1]).max() < 1e6:
         blocks.append(blocks[-1] @ closed_loop)
     return np.vstack(blocks)
 
