@@ -13,11 +13,14 @@ from safe_init.data.archive import Archive
 from safe_init.errors import BadData
 from safe_init.exploration.excitation import Excitation
 from safe_init.sets.constraints import Constraints
+from safe_init.wrappers.layers import is_shielded
 from safe_init.wrappers.recording.recorder import RecordArchive
+from safe_init.wrappers.resets import abandon_episodes
 from safe_init.wrappers.signals import Actuator, StateMap, StateReader, action_of
 
+# More would allow for resets that fall within the constraints still more rarely, but delay the error.
 MAX_FAILED_STARTS = 10_000
-_QUIET_SECONDS = 2.0
+_SECONDS_BEFORE_PROGRESS_BAR = 2.0
 
 
 def collect(
@@ -32,12 +35,31 @@ def collect(
 ) -> Archive:
     """Run `env` for `steps` steps, and return the transitions.
 
-    By default the actions are a persistent random excitation, made to cover states and actions jointly; it
-    is not safe. `policy`, from an observation to an action, takes its place. `state` maps one observation to
-    the state. `within` ends an episode when the state leaves those constraints, and keeps the default
-    actions within them. `reset_options` go to every reset.
+    **Collecting is not safe**: it has to reach the limits to learn about them. The step that crosses one is
+    kept, so `(~constraints.contains(archive.x_next)).sum()` counts the violations.
 
-    The step that leaves is kept, so `(~constraints.contains(archive.x_next)).sum()` counts the violations.
+    Args:
+        env: one Gymnasium environment.
+        steps: how many to take.
+        policy: from an observation to an action. By default, the actions are a persistent random excitation,
+            made to cover states and actions jointly.
+        state: the map from one observation to the state. By default, the identity.
+        within: an episode ends when the state leaves these constraints, a start outside them is drawn again,
+            and the default actions keep to them.
+        reset_options: for every reset.
+        seed: for the environment and the excitation.
+
+    Returns:
+        The transitions, in order.
+
+    Raises:
+        BadData: an argument is of the wrong kind, the default actions have no finite range, or no reset
+            starts within `within`.
+
+    Example:
+        >>> archive = collect(gym.make("Pendulum-v1"), 100, seed=0)
+        >>> archive.x.shape, archive.u.shape
+        ((100, 3), (100, 1))
     """
     _check(env, steps, policy, within)
     seed = None if seed is None else operator.index(seed)  # Gymnasium refuses NumPy's integers.
@@ -52,18 +74,19 @@ def collect(
 
     def start(seed: int | None) -> tuple[Any, Array]:
         for attempt in range(MAX_FAILED_STARTS):
+            abandon_episodes(env)
             options = reset_options and dict(reset_options)
             observation, _ = recorder.reset(seed=None if attempt else seed, options=options)
-            if _goes_on(x := reader.one(observation), within):
+            if _is_within(x := reader.one(observation), within):
                 return observation, x
         raise BadData(
             f"None of {MAX_FAILED_STARTS} resets started within the constraints; the last gave {show(x)}. "
             "Pass reset_options that start the environment there."
         )
 
-    ended = True
+    ended, shielded = True, is_shielded(env)
     for step in tqdm(
-        range(steps), "Collecting", unit="step", delay=_QUIET_SECONDS, disable=None, leave=False
+        range(steps), "Collecting", unit="step", delay=_SECONDS_BEFORE_PROGRESS_BAR, disable=None, leave=False
     ):
         if ended:
             observation, x = start(None if step else seed)
@@ -72,28 +95,29 @@ def collect(
         action = actuator.write(excitation.act(x)) if excitation else action_of(policy(observation))  # type: ignore[misc]
         observation, _, terminated, truncated, info = recorder.step(action)
         x_next = reader.one(observation)
-        failed = terminated or not _goes_on(x_next, within)
+        failed = terminated or not _is_within(x_next, within)
         ended = failed or truncated
         if excitation:
-            u = actuator.read(info["shield"]["executed"] if "shield" in info else action)
+            u = actuator.read(info["shield"]["executed"] if shielded else action)
             ended |= excitation.observe(x, u, x_next, failed)
         x = x_next
+    abandon_episodes(env)  # So that the caller may reset.
     return recorder.archive
 
 
-def _goes_on(x: Array, within: Constraints | None) -> bool:
+def _is_within(x: Array, within: Constraints | None) -> bool:
     return bool(np.isfinite(x).all() and (within is None or within.contains(x)))
 
 
 def _check(env: Any, steps: Any, policy: Any, within: Any) -> None:
     if not isinstance(env, gym.Env):
         raise BadData(
-            f"collect runs one Gymnasium environment, such as gym.make returns, not {env!r}. "
+            f"collect runs one Gymnasium environment, such as gym.make returns, not {env!r:.200}. "
             "RecordArchive records a vector environment."
         )
     if not isinstance(steps, int | np.integer) or steps < 1:
-        raise BadData(f"steps must be a whole number, 1 or more, but is {steps!r}.")
+        raise BadData(f"steps must be a whole number, 1 or more, but is {steps!r:.200}.")
     if policy is not None and not callable(policy):
-        raise BadData(f"policy must be a function, such as an agent's .predict, but is {policy!r}.")
+        raise BadData(f"policy must be a function, such as an agent's .predict, but is {policy!r:.200}.")
     if within is not None and not isinstance(within, Constraints):
-        raise BadData(f"within must be Constraints, such as Constraints.box makes, but is {within!r}.")
+        raise BadData(f"within must be Constraints, such as Constraints.box makes, but is {within!r:.200}.")

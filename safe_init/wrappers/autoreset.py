@@ -5,24 +5,25 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
-from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, VectorEnv
 
 from safe_init._util.arrays import Array, Mask
 from safe_init.errors import BadData
+from safe_init.wrappers.resets import count_resets
 from safe_init.wrappers.signals import StateReader
 
 
-class Move(NamedTuple):
+class BatchStep(NamedTuple):
     """One step of every copy. Only the rows in `moved` are transitions; those in `begun` start an episode.
 
-    `seen` is `moved` without the rows whose `x_next` is lost. A plant that reuses its observation array has
-    written the new start over the last observation by the time a vector environment hands that over.
+    `measured` is `moved` without the rows whose `x_next` is lost. A plant that reuses its observation array
+    has written the new start over the last observation by the time a vector environment hands that over.
     """
 
     x: Array
     x_next: Array
     moved: Mask
-    seen: Mask
+    measured: Mask
     begun: Mask
 
 
@@ -37,6 +38,12 @@ class AutoresetTracker:
             self.mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
         self.x = np.empty((self.count, 0))
         self.live = np.ones(self.count, dtype=bool)
+        # Without shared memory, AsyncVectorEnv's `reset` does not cancel a pending autoreset, so the next
+        # step may reset a copy again. Nothing in its result shows that, so the copies count their resets.
+        base = env.unwrapped
+        may_reset_twice = isinstance(base, AsyncVectorEnv) and not base.shared_memory
+        self._counted = base if may_reset_twice and self.mode is AutoresetMode.NEXT_STEP else None
+        self._resets_before_step: np.ndarray | None = None
 
     @property
     def are_known(self) -> bool:
@@ -62,6 +69,8 @@ class AutoresetTracker:
         """Take note of a reset of some copies, or of all."""
         self._read(observations)
         self.live = self.live | (True if begun is None else begun)
+        if self._counted is not None:
+            self._resets_before_step = count_resets(self._counted)
 
     def _read(self, observations: Any) -> Array:
         self.forget()  # Stays so if `state` raises.
@@ -73,9 +82,12 @@ class AutoresetTracker:
         self.x = self.x.copy()
         self.x[index] = self.reader.one(observation)
 
-    def advance(self, observations: Any, ended: Mask, finals: Sequence[Any] | None) -> Move:
+    def advance(self, observations: Any, ended: Mask, finals: Sequence[Any] | None) -> BatchStep:
         """Take note of a step. `finals` has the last observation of each episode that ended and was reset."""
         x, moved = self.x, self.live
+        if self._resets_before_step is not None:
+            moved = moved & (count_resets(self._counted) == self._resets_before_step)
+            self._resets_before_step = None
         x_next = self._read(observations)
         if self.mode is AutoresetMode.NEXT_STEP:
             if finals is not None:
@@ -85,13 +97,13 @@ class AutoresetTracker:
                 )
             self.live = ~ended
         if self.mode is not AutoresetMode.SAME_STEP:
-            return Move(x, x_next, moved, seen=moved, begun=~moved)
-        seen = moved
+            return BatchStep(x, x_next, moved, measured=moved, begun=~moved)
+        measured = moved
         if any(ended.tolist()):
             x_next = x_next.copy()
             for i in np.flatnonzero(ended).tolist():
                 if finals is None or finals[i] is None:
                     raise BadData("The environment reset a copy without giving its last observation in info.")
                 x_next[i] = self.reader.one(finals[i])
-            seen = ~(ended & (x_next == self.x).all(axis=1))
-        return Move(x, x_next, moved, seen, begun=ended)
+            measured = ~(ended & (x_next == self.x).all(axis=1))
+        return BatchStep(x, x_next, moved, measured, begun=ended)

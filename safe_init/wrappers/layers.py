@@ -1,20 +1,21 @@
-"""What lies beneath one of our wrappers, in a Gymnasium environment, a vector of them, or SB3's VecEnv."""
+"""Which wrappers lie between one of ours and the plant: in an environment, a vector of them, or a VecEnv."""
 
 import math
-import re
 from collections.abc import Iterator
+from itertools import takewhile
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium as gym
-from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv, VectorWrapper
+from gymnasium.vector import VectorEnv, VectorWrapper
 
 from safe_init.errors import BadData
+from safe_init.wrappers.copies import is_vec_env, library_classes, map_copies
 
-SHIELDS = {"Shield", "VectorShield", "VecShield"}
-
-_LIBRARIES = ("gymnasium.", "stable_baselines3.", "safe_init.")
-_IN_THE_WAY = {
+_ACTION_WRAPPERS = {"ActionWrapper", "VectorActionWrapper", "ResidualAction"}
+_OBSERVATION_WRAPPERS = {"ObservationWrapper", "VectorObservationWrapper", "VecFrameStack"}
+# Wrappers through which a step no longer shows (x, u, x⁺), and why.
+_HIDE_THE_PLANT = {
     "NormalizeObservation": "rescales the state, by statistics that drift",
     "VecNormalize": "rescales the state, by statistics that drift",
     "DelayObservation": "shows a state that the plant has already left",
@@ -25,55 +26,90 @@ _IN_THE_WAY = {
 }
 
 
-def is_vec_env(env: object) -> bool:
-    """Whether `env` is an SB3 VecEnv, found without importing torch."""
-    return any(kind.__name__ == "VecEnv" for kind in type(env).__mro__)
+class Layer(NamedTuple):
+    """One wrapper, as plain data that a worker can send back.
+
+    Attributes:
+        name: that of its own class. It serves only for messages.
+        classes: the library classes that it is an instance of.
+        changes_actions, changes_observations: whether its class, or a change of space, shows that it does.
+    """
+
+    name: str
+    classes: frozenset[str]
+    changes_actions: bool
+    changes_observations: bool
+
+    def is_a(self, *classes: str) -> bool:
+        return not self.classes.isdisjoint(classes)
 
 
 def is_shielded(env: Any) -> bool:
-    """Whether a `Shield` is among the wrappers of `env`, or of every copy in a vector environment."""
-    return all(SHIELDS.intersection(stack) for stack in stacks(env))
+    """Whether a `Shield`, or a subclass of it, guards every copy of the plant.
+
+    Args:
+        env: a Gymnasium environment, a Gymnasium vector environment or an SB3 VecEnv.
+
+    Returns:
+        True if the shield is among the wrappers of `env` itself, or among those of each of its copies.
+
+    Example:
+        >>> env = gym.make("Pendulum-v1")
+        >>> is_shielded(env)
+        False
+    """
+    return all(map(has_shield, stacks(env)))
+
+
+def has_shield(stack: list[Layer]) -> bool:
+    return any(layer.is_a("Shield") for layer in stack)
+
+
+def above_shield(env: Any) -> list[Layer]:
+    """The layers that lie outside a shield, over all the copies that have one."""
+    shielded = filter(has_shield, stacks(env))
+    return [layer for stack in shielded for layer in takewhile(lambda one: not one.is_a("Shield"), stack)]
+
+
+def shields(env: Any) -> list[Any]:
+    """The shields among the wrappers of `env` itself."""
+    return [wrapper for wrapper in wrappers(env) if "Shield" in library_classes(wrapper)]
 
 
 def of_shields(env: Any, name: str) -> list[Any]:
     """An attribute of the shield around `env`, or of that around each of its copies."""
-    outer = [getattr(layer, name) for layer in wrappers(env) if library_name(layer) in SHIELDS]
-    return outer or (call_copies(env, "get_wrapper_attr", name) if is_shielded(env) else [])
+    own = [getattr(shield, name) for shield in shields(env)]
+    if own or isinstance(env, gym.Env):
+        return own
+    return [value for values in map_copies(env, of_shields, name) for value in values]
 
 
 def wrappers(env: Any) -> Iterator[Any]:
     """The wrappers of `env` itself, outermost first; not those of its copies."""
     while env is not env.unwrapped:
         yield env
-        env = env.env if isinstance(env, gym.Wrapper | VectorWrapper) else env.venv
+        env = _inner(env)
 
 
-def stacks(env: Any) -> list[list[str]]:
-    """For each copy of the plant, the names of the wrappers above it, outermost first."""
-    outer = [library_name(wrapper) for wrapper in wrappers(env) if not _only_scales_rewards(wrapper)]
-    # A copy may live in another process, and its text is the one account of its wrappers that always travels.
-    copies = [] if isinstance(env, gym.Env) else call_copies(env, "__str__")
-    return [outer + re.findall(r"<(\w+)(?=<)", text) for text in copies] or [outer]
+def stacks(env: Any) -> list[list[Layer]]:
+    """For each copy of the plant, the layers above it, outermost first."""
+    outer = _own_layers(env)
+    copies = [] if isinstance(env, gym.Env) else map_copies(env, _own_layers)
+    return [outer + inner for inner in copies] or [outer]
 
 
-def layer_names(env: Any) -> set[str]:
-    return set().union(*stacks(env))
+def all_layers(env: Any) -> list[Layer]:
+    return [layer for stack in stacks(env) for layer in stack]
 
 
-def library_name(wrapper: object) -> str:
-    """The name of a wrapper's class; for a user's class, that of the library's class that it extends."""
-    return next(kind.__name__ for kind in type(wrapper).__mro__ if kind.__module__.startswith(_LIBRARIES))
+def classes_in(env: Any) -> set[str]:
+    """The library classes of all the wrappers of `env` and of its copies."""
+    return {name for layer in all_layers(env) for name in layer.classes}
 
 
 def call_copies(env: Any, method: str, *args: Any) -> list[Any]:
     """A method's result on each copy. Empty where the copies are rows of one array, not environments."""
-    if isinstance(env, gym.Env):
-        return [env.get_wrapper_attr(method)(*args)]
-    if isinstance(env.unwrapped, SyncVectorEnv | AsyncVectorEnv):
-        return list(env.unwrapped.call(method, *args))
-    if library_name(env.unwrapped) in ("DummyVecEnv", "SubprocVecEnv"):
-        return env.unwrapped.env_method(method, *args)
-    return []
+    return map_copies(env, _call, method, *args)
 
 
 def plant_attribute(env: Any, name: str) -> Any:
@@ -92,13 +128,35 @@ def time_step(env: Any) -> float | None:
 def check_layers(env: Any, user: str) -> None:
     """Refuse an `env` through which `user`, one of our wrappers, cannot see the plant as it is."""
     if not (isinstance(env, gym.Env | VectorEnv) or is_vec_env(env)):
-        raise BadData(f"{user} needs a Gymnasium environment, a vector of them or a VecEnv, not {env!r}.")
-    for name in sorted(layer_names(env) & _IN_THE_WAY.keys()):
         raise BadData(
-            f"{name} {_IN_THE_WAY[name]}, so {user} cannot work through it. "
-            f"Apply {user} to the environment beneath {name}."
+            f"{user} needs a Gymnasium environment, a vector of them or a VecEnv, not {env!r:.200}."
         )
+    for layer in all_layers(env):
+        for base in sorted(layer.classes & _HIDE_THE_PLANT.keys()):
+            subject = base if layer.name == base else f"{layer.name}, a {base},"
+            raise BadData(
+                f"{subject} {_HIDE_THE_PLANT[base]}, so {user} cannot work through it. "
+                f"Apply {user} to the environment beneath {layer.name}."
+            )
 
 
-def _only_scales_rewards(wrapper: Any) -> bool:
-    return library_name(wrapper) == "VecNormalize" and not wrapper.norm_obs
+def _own_layers(env: Any) -> list[Layer]:
+    layers = []
+    for wrapper in wrappers(env):
+        classes, inner = library_classes(wrapper), _inner(wrapper)
+        if "VecNormalize" in classes and not wrapper.norm_obs:  # It only scales rewards.
+            continue
+        actions = bool(classes & _ACTION_WRAPPERS) or wrapper.action_space != inner.action_space
+        observations = bool(classes & _OBSERVATION_WRAPPERS) or (
+            wrapper.observation_space != inner.observation_space
+        )
+        layers.append(Layer(type(wrapper).__name__, classes, actions, observations))
+    return layers
+
+
+def _inner(wrapper: Any) -> Any:
+    return wrapper.env if isinstance(wrapper, gym.Wrapper | VectorWrapper) else wrapper.venv
+
+
+def _call(env: gym.Env, method: str, *args: Any) -> Any:
+    return env.get_wrapper_attr(method)(*args)

@@ -12,16 +12,33 @@ from safe_init.certificate import Certificate
 from safe_init.errors import BadData
 from safe_init.wrappers.seedable import check_seedable, state_map
 from safe_init.wrappers.signals import Actuator, StateMap, StateReader
+from safe_init.wrappers.spec import CertifiedWrapper, from_spec
 
 
-class ResidualAction(gym.Wrapper, gym.utils.RecordConstructorArgs):
+class ResidualAction(CertifiedWrapper):
     """Sends on the certified policy plus `scale` times the agent's action, within the action bounds.
 
-    The agent's actions lie in [−1, 1], and zero is the certified policy. `scale` is in the environment's
-    units; its default, the width of the action range, leaves every action within reach from every state.
-    This wrapper keeps no constraint by itself: put it outside a `Shield`.
+    That is u = clip(policy(x) + scale · a), with the agent's action a in [−1, 1]. So an agent whose outputs
+    start near zero starts at the certified policy. This wrapper keeps no constraint by itself: put it outside
+    a `Shield`.
 
-    >>> env = ResidualAction(Shield(env, certificate), certificate)  # doctest: +SKIP
+    Args:
+        env: one Gymnasium environment, with bounded actions in the certified units.
+        certificate: the source of the policy.
+        state: the map from one observation to the state. By default, that of the shield within `env`.
+        scale: in the environment's units, for all inputs or for each. The default, the width of the action
+            range, leaves every action within reach from every state.
+
+    Raises:
+        BadData: the environment's actions or observations are not in the certificate's units.
+
+    Example:
+        >>> env = gym.make("lure_envs:Lure/Cubic-v0")
+        >>> certificate = si.design(env.unwrapped.true_model, env.unwrapped.constraints, alpha=0.99)
+        >>> env = ResidualAction(si.Shield(env, certificate), certificate)
+        >>> x, _ = env.reset(options={"state": [0.01, 0, 0]})
+        >>> np.allclose(env.step([0.0])[4]["shield"]["executed"], certificate.policy(x))
+        True
     """
 
     def __init__(
@@ -33,10 +50,13 @@ class ResidualAction(gym.Wrapper, gym.utils.RecordConstructorArgs):
         scale: ArrayLike | None = None,
     ) -> None:
         if not isinstance(env, gym.Env):
-            raise BadData(f"ResidualAction wraps one Gymnasium environment, not {env!r}. Wrap each copy.")
+            raise BadData(
+                f"ResidualAction wraps one Gymnasium environment, not {env!r:.200}. Wrap each copy."
+            )
+        certificate = from_spec(certificate)
         check_seedable(env, certificate)
         self._actuator = actuator = Actuator(env)
-        self._reader = StateReader(state_map(env, state), env.observation_space, certificate.model.n_states)
+        self._reader = StateReader(state_map(env, state), env.observation_space, certificate.n_states)
         self.scale = sizes("scale", actuator.high - actuator.low if scale is None else scale, actuator.size)
         gym.utils.RecordConstructorArgs.__init__(
             self, certificate=certificate, state=state, scale=self.scale.tolist(), _disable_deepcopy=True
@@ -55,11 +75,13 @@ class ResidualAction(gym.Wrapper, gym.utils.RecordConstructorArgs):
         return np.divide(std, self.scale, out=np.ones_like(std), where=self.scale > std)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
+        """Reset the environment, as `gym.Env.reset` does, and note the state."""
         observation, info = self.env.reset(seed=seed, options=options)
         self._x = self._reader.one(observation)
         return observation, info
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict]:
+        """Step the environment, as `gym.Env.step` does, under the policy plus the scaled `action`."""
         if self._x is None:
             raise ResetNeeded("ResidualAction does not know the state: call reset before step.")
         actuator = self._actuator

@@ -1,29 +1,21 @@
 """Whether the certified policy can act at the layer where an agent does."""
 
-from itertools import takewhile
 from typing import Any
 
 import gymnasium as gym
 
 from safe_init.certificate import Certificate
+from safe_init.certificate.safety_filter import require_certificate
 from safe_init.errors import BadData
-from safe_init.wrappers.layers import (
-    SHIELDS,
-    is_shielded,
-    layer_names,
-    library_name,
-    of_shields,
-    stacks,
-    wrappers,
-)
-from safe_init.wrappers.shield.compatibility import check_is_certificate, check_recorded_layer
+from safe_init.wrappers.layers import above_shield, all_layers, classes_in, is_shielded, of_shields, shields
+from safe_init.wrappers.shield.compatibility import check_recorded_layer
 from safe_init.wrappers.signals import Actuator, StateMap, single_space
 
 
 def check_seedable(env: Any, certificate: Certificate) -> None:
     """Refuse an environment whose actions or observations are not in the certificate's units."""
-    check_is_certificate(certificate)
-    actuator, space, names = Actuator(env), single_space(env, "action_space"), layer_names(env)
+    require_certificate(certificate)
+    actuator, space, names = Actuator(env), single_space(env, "action_space"), classes_in(env)
     check_recorded_layer(actuator, certificate)
     if not (space.is_bounded() and (actuator.low < actuator.high).all()):  # type: ignore[attr-defined]
         raise BadData(f"A seeded agent needs finite action bounds, low below high, not {space}.")
@@ -34,9 +26,13 @@ def check_seedable(env: Any, certificate: Certificate) -> None:
         )
     if "ResidualAction" in names:
         raise BadData("The environment has a ResidualAction, so the certified policy would be added twice.")
-    unrecorded = names if certificate.action_bounds is None else set()
-    unvouched = _above_shield(env) if is_shielded(env) else unrecorded
-    if unvouched & {"RescaleAction", "TransformAction"}:
+    # A shield, or recorded action bounds, show that the layers beneath are the certified ones.
+    unchecked = (
+        above_shield(env) if is_shielded(env) else [] if certificate.action_bounds else all_layers(env)
+    )
+    if any(
+        layer.is_a("RescaleAction", "TransformAction") and not layer.is_a("ClipAction") for layer in unchecked
+    ):
         raise BadData(
             "A wrapper changes the units of the actions, so they may not be the certified ones. Seed at the "
             "layer that was recorded: the seeded agent scales its actions itself."
@@ -63,17 +59,11 @@ def state_map(env: Any, state: StateMap | None) -> StateMap | None:
     """`state`, or else that of the shield within `env`, if it is in this process."""
     if state is not None or not is_shielded(env):
         return state
-    for name in _above_shield(env):
-        if "Observation" in name or "FrameStack" in name:
+    for layer in above_shield(env):
+        if layer.changes_observations:
             raise BadData(
-                f"{name} changes the observation outside the shield. "
+                f"{layer.name} changes the observation outside the shield. "
                 "Pass state=, a function from the observation that the agent gets to the state."
             )
-    layers = list(wrappers(env))
-    if not isinstance(env, gym.Env):
-        layers += [layer for copy in getattr(env.unwrapped, "envs", [])[:1] for layer in wrappers(copy)]
-    return next((layer.state_map for layer in layers if library_name(layer) in SHIELDS), None)
-
-
-def _above_shield(env: Any) -> set[str]:
-    return {name for stack in stacks(env) for name in takewhile(lambda name: name not in SHIELDS, stack)}
+    local_copies = [] if isinstance(env, gym.Env) else getattr(env.unwrapped, "envs", [])[:1]
+    return next((shield.state_map for holder in (env, *local_copies) for shield in shields(holder)), None)

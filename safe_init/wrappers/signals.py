@@ -9,7 +9,8 @@ from gymnasium.vector import VectorEnv, VectorWrapper
 
 from safe_init._util.arrays import Array
 from safe_init.errors import BadData
-from safe_init.wrappers.layers import call_copies, library_name, stacks, wrappers
+from safe_init.wrappers.copies import library_classes
+from safe_init.wrappers.layers import call_copies, stacks, wrappers
 
 StateMap = Callable[[Any], Any]
 
@@ -19,7 +20,9 @@ class StateReader:
 
     def __init__(self, state: StateMap | None, space: Space | None = None, size: int | None = None) -> None:
         if state is not None and not callable(state):
-            raise BadData(f"state must be a function from one observation to the state, but is {state!r}.")
+            raise BadData(
+                f"state must be a function from one observation to the state, but is {state!r:.200}."
+            )
         self.state = state
         self.size = size
         if state is None and space is not None:
@@ -35,7 +38,9 @@ class StateReader:
         try:
             x = np.array(value, dtype=np.float64).ravel()
         except (TypeError, ValueError) as error:
-            raise BadData(f"The state must be a vector of numbers, not {value!r}; see state=.") from error
+            raise BadData(
+                f"The state must be a vector of numbers, not {value!r:.200}; see state=."
+            ) from error
         if len(x) != self.size:
             self._check_size(len(x))
         return x
@@ -70,6 +75,7 @@ class Actuator:
             )
         self.shape, self.dtype, self.size = space.shape, space.dtype, space.low.size
         self.low, self.high = (np.ravel(bound).astype(np.float64) for bound in _executable_bounds(env, space))
+        self.width = np.nan_to_num(self.high - self.low, posinf=1.0)  # Taken as 1 where it is unbounded.
 
     def read(self, action: Any, *batch: int) -> Array:
         """One action, or a batch, as a new float64 array with the inputs on its last axis."""
@@ -77,11 +83,12 @@ class Actuator:
             return np.array(action, dtype=np.float64).reshape(*batch, self.size)
         except (TypeError, ValueError) as error:
             shape = (*batch, *self.shape)
-            raise BadData(f"The action must be numbers of shape {shape}, but is {action!r}.") from error
+            raise BadData(f"The action must be numbers of shape {shape}, but is {action!r:.200}.") from error
 
     def write(self, u: Array) -> np.ndarray:
         """`u` as a new array of the action space's type and shape."""
-        return u.astype(self.dtype).reshape(u.shape[:-1] + self.shape)
+        cast = u.astype(self.dtype)
+        return cast if len(self.shape) == 1 else cast.reshape(u.shape[:-1] + self.shape)
 
     def clip(self, u: Array) -> Array:
         return np.minimum(np.maximum(u, self.low), self.high)
@@ -111,8 +118,9 @@ def _executable_bounds(env: Any, space: Box) -> tuple[np.ndarray, np.ndarray]:
     if np.isfinite([space.low, space.high]).any():
         return space.low, space.high
     for wrapper in wrappers(env):
-        if isinstance(wrapper, VectorWrapper) and library_name(wrapper) == "ClipAction":
+        if isinstance(wrapper, VectorWrapper) and "ClipAction" in library_classes(wrapper):
             return _executable_bounds(wrapper.env, single_space(wrapper.env, "action_space"))  # type: ignore[arg-type]
-    if [name for name in stacks(env)[0] if "Action" in name][:1] == ["ClipAction"]:
+    outermost = next((layer for layer in stacks(env)[0] if layer.changes_actions), None)
+    if outermost and outermost.is_a("ClipAction"):
         return call_copies(env, "action", space.low)[0], call_copies(env, "action", space.high)[0]
     return space.low, space.high

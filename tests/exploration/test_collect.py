@@ -106,6 +106,7 @@ def test_the_archive_counts_the_violations():
     assert (~env.unwrapped.constraints.contains(archive.x_next)).sum() == sum(costs) > 0
 
 
+@pytest.mark.filterwarnings("ignore:The shield has redrawn")
 def test_collecting_through_a_shield_makes_no_violation():
     env = cubic()
     archive = si.collect(si.Shield(env, certificate()), 300, seed=0)

@@ -1,6 +1,5 @@
 """The store behind every form of `RecordArchive`."""
 
-from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -8,14 +7,14 @@ import numpy as np
 from safe_init._util.arrays import Array
 from safe_init.data.archive import Archive
 from safe_init.errors import BadData
-from safe_init.wrappers.autoreset import Move
+from safe_init.wrappers.autoreset import BatchStep
 from safe_init.wrappers.layers import (
-    SHIELDS,
+    above_shield,
+    all_layers,
     check_layers,
+    classes_in,
     is_shielded,
-    layer_names,
     plant_attribute,
-    stacks,
     time_step,
 )
 from safe_init.wrappers.signals import Actuator, StateMap, StateReader, single_space
@@ -30,12 +29,13 @@ class TransitionBuffer:
         self.reader = StateReader(state, single_space(env, "observation_space"))
         _check_path_to_shield(env)
         self._shielded = is_shielded(env)
+        self.has_shield = "Shield" in classes_in(env)  # Only then is info["shield"] ours.
         self._dt = time_step(env)
-        as_observed = state is None and not any("Observation" in name for name in layer_names(env))
+        as_observed = state is None and not any(layer.changes_observations for layer in all_layers(env))
         self._state_names = _names(env, "state_names", self.reader.size) if as_observed else None
         self._action_names = _names(env, "action_names", self.actuator.size)
-        self._tracks = [bytearray() for _ in range(copies)]
-        self._unseen = 0
+        self._bytes_of_copy = [bytearray() for _ in range(copies)]
+        self._unmeasured = 0
 
     def executable(self, action: Any, *batch: int) -> tuple[Any, Array]:
         """The action to pass on, and the same as u.
@@ -51,19 +51,19 @@ class TransitionBuffer:
         return action, self.actuator.read(action, *batch)
 
     def add(self, x: Array | None, u: Array, x_next: Array, copy: int = 0) -> None:
-        """Keep one transition; x is None if one of its ends was not seen."""
+        """Keep one transition; x is None if one of its ends was not measured."""
         if x is None:
-            self._unseen += 1
+            self._unmeasured += 1
         else:
-            self._tracks[copy] += x.tobytes() + u.tobytes() + x_next.tobytes()
+            self._bytes_of_copy[copy] += x.tobytes() + u.tobytes() + x_next.tobytes()
 
-    def add_move(self, move: Move, u: Array) -> None:
-        for i in np.flatnonzero(move.moved).tolist():
-            self.add(move.x[i] if move.x.size and move.seen[i] else None, u[i], move.x_next[i], i)
+    def add_batch(self, step: BatchStep, u: Array) -> None:
+        for i in np.flatnonzero(step.moved).tolist():
+            self.add(step.x[i] if step.x.size and step.measured[i] else None, u[i], step.x_next[i], i)
 
     def archive(self) -> Archive:
         n, m = self.reader.size or 0, self.actuator.size
-        rows = np.frombuffer(b"".join(self._tracks)).reshape(-1, 2 * n + m)
+        rows = np.frombuffer(b"".join(self._bytes_of_copy)).reshape(-1, 2 * n + m)
         finite = np.isfinite(rows).all(axis=1)
         return Archive(
             *np.hsplit(rows[finite], [n, n + m]),
@@ -71,7 +71,7 @@ class TransitionBuffer:
             action_names=self._action_names,
             dt=self._dt,
             action_bounds=(self.actuator.low, self.actuator.high),
-            skipped=self._unseen + int((~finite).sum()),
+            skipped=self._unmeasured + int((~finite).sum()),
         )
 
 
@@ -81,10 +81,9 @@ def _names(env: Any, attribute: str, size: int | None) -> list[str] | None:
 
 
 def _check_path_to_shield(env: Any) -> None:
-    for stack in filter(SHIELDS.intersection, stacks(env)):
-        for name in takewhile(lambda name: name not in SHIELDS, stack):
-            if "Action" in name and name != "ClipAction":
-                raise BadData(
-                    f"{name} lies between RecordArchive and the Shield, so what the shield executes is not "
-                    f"an action of the recorded layer. Apply RecordArchive to the environment beneath {name}."
-                )
+    for layer in above_shield(env):
+        if layer.changes_actions and not layer.is_a("ClipAction"):
+            raise BadData(
+                f"{layer.name} lies between RecordArchive and the Shield, so what the shield executes is "
+                f"not an action of the recorded layer. Apply RecordArchive beneath {layer.name}."
+            )

@@ -3,29 +3,25 @@
 from typing import Any
 
 import numpy as np
-from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
+from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvObs, VecEnvStepReturn
 
-from safe_init.data.archive import Archive
 from safe_init.wrappers.autoreset import AutoresetTracker
 from safe_init.wrappers.recording.buffer import TransitionBuffer
 from safe_init.wrappers.signals import StateMap
+from safe_init.wrappers.vec_form import VecForm
 
 
-class VecRecordArchive(VecEnvWrapper):
-    """What `RecordArchive` makes of a VecEnv."""
+class VecRecordArchive(VecForm):
+    """The form of `RecordArchive` around a VecEnv."""
 
     def __init__(self, venv: VecEnv, state: StateMap | None = None) -> None:
-        super().__init__(venv)
+        VecForm.__init__(self, venv)
         self._buffer = TransitionBuffer(venv, state, venv.num_envs)
         self._copies = AutoresetTracker(venv, self._buffer.reader)
 
-    @property
-    def archive(self) -> Archive:
-        """The transitions so far: those of the first copy in order, then those of the second, and so on."""
-        return self._buffer.archive()
-
-    def reset(self) -> VecEnvObs:
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> VecEnvObs:
+        self._prepare_reset(seed, options)
         with self._copies.lost_on_error():
             observations = self.venv.reset()
         self._copies.start(observations)
@@ -39,10 +35,10 @@ class VecRecordArchive(VecEnvWrapper):
         with self._copies.lost_on_error():
             observations, rewards, dones, infos = self.venv.step_wait()
         for i, info in enumerate(infos):
-            if "shield" in info:
+            if self._buffer.has_shield and "shield" in info:
                 self._u[i] = self._buffer.actuator.read(info["shield"]["executed"])
         finals = [info.get("terminal_observation") for info in infos]
-        self._buffer.add_move(self._copies.advance(observations, dones, finals), self._u)
+        self._buffer.add_batch(self._copies.advance(observations, dones, finals), self._u)
         return observations, rewards, dones, infos
 
     def env_method(self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any) -> list:
@@ -51,4 +47,6 @@ class VecRecordArchive(VecEnvWrapper):
         if method_name == "reset" and self._copies.are_known:
             for i, (observation, _) in zip(self._get_indices(indices), results, strict=True):
                 self._copies.place(i, observation)
+        elif method_name == "step":  # No row may bridge a step that was not recorded.
+            self._copies.forget()
         return results

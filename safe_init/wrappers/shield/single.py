@@ -1,42 +1,106 @@
-"""The shield around one environment."""
+"""`Shield`, and its form around one environment."""
 
 from typing import Any, SupportsFloat
 
 import gymnasium as gym
-from gymnasium.envs.registration import EnvSpec
 from gymnasium.error import ResetNeeded
 from gymnasium.vector import VectorEnv
 
 from safe_init._util.arrays import Array
 from safe_init.certificate import Certificate
-from safe_init.wrappers.layers import is_vec_env, layer_names
-from safe_init.wrappers.shield.guard import COUNTS, Guard, OnBreach, Record
+from safe_init.certificate.safety_filter import OnBreach
+from safe_init.wrappers.copies import is_vec_env
+from safe_init.wrappers.forms import take_form
+from safe_init.wrappers.layers import classes_in
+from safe_init.wrappers.shield.base import ShieldBase
 from safe_init.wrappers.shield.vector import VectorShield
 from safe_init.wrappers.signals import StateMap
+from safe_init.wrappers.spec import CertifiedWrapper, from_spec
 
 
-class Shield(gym.Wrapper, gym.utils.RecordConstructorArgs):
+class StepInfo(dict[str, Any]):
+    """One step's `info["shield"]`. SB3 deep-copies every info, and a plain dict is slow to copy."""
+
+    def __deepcopy__(self, memo: dict) -> "StepInfo":
+        return StepInfo(self, proposed=self["proposed"].copy(), executed=self["executed"].copy())
+
+
+class SingleShield(ShieldBase, CertifiedWrapper):
+    """The form of `Shield` around one environment."""
+
+    def __init__(self, env: gym.Env, **settings: Any) -> None:
+        self._configure(env, **settings)
+        plain = {"penalty": self.penalty, "max_resets": self._starts.max_resets}
+        gym.utils.RecordConstructorArgs.__init__(self, **settings | plain, _disable_deepcopy=True)
+        gym.Wrapper.__init__(self, env)
+        self._autoresets = "Autoreset" in classes_in(env)
+        self._state_is_known = self._next_step_resets = False
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
+        result: Any = None
+
+        def draw(seed: int | None = None) -> Array:
+            nonlocal result
+            result = self.env.reset(seed=seed, options=options and dict(options))
+            return self._reader.one(result[0])
+
+        self._state_is_known = self._next_step_resets = False
+        self._starts.begin(draw(seed), None, options, lambda _: draw())
+        self._state_is_known = True
+        return result
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict]:
+        if not self._state_is_known:
+            raise ResetNeeded("The shield does not know the state: call reset before step.")
+        if self._next_step_resets:
+            observation, info = self.reset()
+            return observation, 0.0, False, False, info
+        executed = self._safe_action(action)
+        self._state_is_known = False  # Stays so if the step raises, since the plant may have moved.
+        observation, reward, terminated, truncated, info = self.env.step(executed.copy())
+        x = self._reader.one(observation)
+        self._state_is_known, self._next_step_resets = True, self._autoresets and (terminated or truncated)
+        report = self.safety_filter.observe(x, executed=executed.ravel())
+        if self.penalty and report.intervened:
+            reward = float(reward) - float(self._correction_penalty(report.proposed, report.executed))
+        summary = StepInfo(report._asdict(), **self.safety_filter.counts)
+        summary["proposed"], summary["executed"] = report.proposed.reshape(executed.shape), executed
+        return observation, reward, terminated, truncated, {**info, "shield": summary}
+
+
+class Shield(SingleShield):
     """Replaces each unsafe action by the nearest safe one, and checks each step against the model.
 
-    `env` is a Gymnasium environment, a Gymnasium vector environment or an SB3 VecEnv, and the result is of
-    the same kind. It must be the layer that was recorded, and `state` the same map from one observation to
-    the state. `penalty` times the squared correction is taken off the reward. A start outside the safe set is
-    drawn again, at most `max_resets` times. When a step breaks the model, `on_breach="recover"` warns once
-    and goes on, and `"raise"` raises `UnsafeState`.
+    It runs a `SafetyFilter` on an environment. The result is of the same kind as `env`, for a subclass too.
 
-    Each step's `info["shield"]` holds `proposed`, `executed`, `intervened`, `in_safe_set` (the new state),
-    `explained` and `violated`, with the episode's counts of `steps`, `interventions`, `unexplained`,
-    `outside` and `violations`.
+    Args:
+        env: a Gymnasium environment, a Gymnasium vector environment or an SB3 VecEnv. It must be the layer
+            that was recorded.
+        certificate: any discrete-time certificate. It is verified.
+        state: the map from one observation to the state that the recording used. By default, the identity.
+        penalty: this times the squared correction is taken off the reward.
+        on_breach: what to do when a step does not fit the model, or ends outside the safe set. "recover"
+            warns once, and steers back. "raise" raises `UnsafeState`.
+        max_resets: how often a start outside the safe set may be drawn again.
+
+    Attributes:
+        safety_filter: the `SafetyFilter`, with a row for each copy of a vector environment.
+        certificate: the one in force.
+        totals: the filter's counts over the shield's life, with `episodes` and `redraws`.
+
+    Raises:
+        BadData: the environment does not match the certificate, or a wrapper in it hides the plant.
+        NotCertifiable: the certificate does not hold.
+
+    Example:
+        >>> env = gym.make("lure_envs:Lure/Cubic-v0")
+        >>> env = Shield(env, si.design(env.unwrapped.true_model, env.unwrapped.constraints, alpha=0.99))
+        >>> observation, info = env.reset(seed=0)
+        >>> for _ in range(50):
+        ...     observation, reward, terminated, truncated, info = env.step([1.0])
+        >>> info["shield"]["intervened"], env.totals["violations"]
+        (True, 0)
     """
-
-    def __new__(cls, env: Any = None, *args: Any, **kwargs: Any) -> Any:
-        if isinstance(env, VectorEnv):
-            return VectorShield(env, *args, **kwargs)
-        if is_vec_env(env):
-            from safe_init.wrappers.shield.vec_env import VecShield
-
-            return VecShield(env, *args, **kwargs)
-        return super().__new__(cls)
 
     def __init__(
         self,
@@ -48,92 +112,59 @@ class Shield(gym.Wrapper, gym.utils.RecordConstructorArgs):
         on_breach: OnBreach = "recover",
         max_resets: int = 100,
     ) -> None:
-        if isinstance(certificate, dict):  # As `spec` recorded it.
-            from safe_init.storage import from_document
+        if isinstance(env, VectorEnv):
+            take_form(self, Shield, VectorShield)
+        elif is_vec_env(env):
+            from safe_init.wrappers.shield.vec_env import VecShield
 
-            certificate = from_document(certificate)
-        self._guard = Guard(env, certificate, state, penalty, on_breach, max_resets)
-        gym.utils.RecordConstructorArgs.__init__(
-            self,
-            state=state,
-            penalty=self._guard.penalty,
-            on_breach=on_breach,
-            max_resets=int(max_resets),
-            _disable_deepcopy=True,
-        )
-        gym.Wrapper.__init__(self, env)
-        self.certificate, self.state_map, self.penalty = certificate, state, self._guard.penalty
-        self._autoresets = "Autoreset" in layer_names(env)
-        self._restarting = False
-        self._x: Array | None = None
-        self._episode = dict.fromkeys(COUNTS, 0)
+            take_form(self, Shield, VecShield)
+        settings = {"state": state, "penalty": penalty, "on_breach": on_breach, "max_resets": max_resets}
+        super().__init__(env, certificate=from_spec(certificate), **settings)
 
-    @property
-    def spec(self) -> EnvSpec | None:  # type: ignore[override]
-        """Holds the certificate as plain data, since arrays would break `spec.to_json()` and so Minari."""
-        if "certificate" not in self._saved_kwargs:
-            from safe_init.storage import to_document
+    # These two pass on to the form, so that a subclass's `Shield.step(self, action)` reaches the right one.
 
-            self._saved_kwargs["certificate"] = to_document(self.certificate)
-        return super().spec
+    def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
+        """Reset the environment, and again for as long as the start is outside the safe set.
 
-    @property
-    def totals(self) -> dict[str, int]:
-        """The episode's counts summed over the shield's life, with those of `episodes` and `redraws`."""
-        return dict(self._guard.totals)
+        Args:
+            seed: for the first draw. The later ones follow from it.
+            options: for every draw.
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
-        guard, self._x = self._guard, None
-        observation, info = self.env.reset(seed=seed, options=options and dict(options))
-        redraws = 0
-        while not self.certificate.contains(x := guard.reader.one(observation)):
-            guard.allow_redraw(redraws, x)
-            observation, info = self.env.reset(options=options and dict(options))
-            redraws += 1
-            guard.totals["redraws"] += 1
-        guard.totals["episodes"] += 1
-        self._x, self._restarting, self._episode = x, False, dict.fromkeys(COUNTS, 0)
-        return observation, info
+        Returns:
+            What the environment's `reset` returns, for the start that was kept.
 
-    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict]:
-        guard, x = self._guard, self._x
-        if x is None:
-            raise ResetNeeded("The shield does not know the state: call reset before step.")
-        if self._restarting:
-            observation, info = self.reset()
-            return observation, 0.0, False, False, info
-        proposed = guard.actuator.read(action)
-        u = self.certificate.filter(x, proposed)
-        intervened = u.tolist() != proposed.tolist()
-        executed = guard.actuator.write(u)
-        self._x = None  # Stays so if the step raises, since the plant may have moved.
-        observation, reward, terminated, truncated, info = self.env.step(executed.copy())
-        self._x = guard.reader.one(observation)
-        self._restarting = self._autoresets and (terminated or truncated)
-        if intervened and guard.penalty:
-            reward = float(reward) - float(guard.fine(proposed, u))
-        record = self._review(x, u, self._x, intervened)
-        record["proposed"], record["executed"] = proposed.reshape(executed.shape), executed
-        return observation, reward, terminated, truncated, {**info, "shield": record}
+        Raises:
+            UnsafeState: no start was safe after `max_resets` further resets, or an unsafe one is fixed.
 
-    def _review(self, x: Array, u: Array, x_next: Array, intervened: bool) -> Record:
-        explained = bool(self.certificate.explains(x, u, x_next))
-        inside = bool(self.certificate.contains(x_next))
-        violated = False
-        self._count("steps", 1)
-        self._count("interventions", intervened)
-        # An episode that has never left the safe set has kept the constraints.
-        if not (explained and inside) or self._episode["outside"]:
-            violated = bool(self._guard.violated(x, u, x_next))
-            self._count("unexplained", not explained)
-            self._count("outside", not inside)
-            self._count("violations", violated)
-        if not (explained and inside):
-            self._guard.report_breach(x, u, x_next, explained)
-        return Record(
-            self._episode, intervened=intervened, in_safe_set=inside, explained=explained, violated=violated
-        )
+        Example:
+            >>> env = gym.make("lure_envs:Lure/Cubic-v0", spread=1.0)
+            >>> env = Shield(env, si.design(env.unwrapped.true_model, env.unwrapped.constraints, alpha=0.99))
+            >>> bool(env.certificate.contains(env.reset(seed=0)[0]))
+            True
+        """
+        return super().reset(seed=seed, options=options)
 
-    def _count(self, name: str, happened: int) -> None:
-        self._episode[name] += happened
-        self._guard.totals[name] += happened
+    def step(self, action: Any) -> Any:
+        """Execute the safe action nearest to `action`, and review the step.
+
+        Args:
+            action: the proposal, or a batch with one for each copy.
+
+        Returns:
+            What the environment's `step` returns. `info["shield"]` holds the fields of the step's
+            `StepReport`, and the episode's `SafetyFilter.counts`.
+
+        Raises:
+            BadData: the action has the wrong shape.
+            ResetNeeded: there was no reset, or the last step or reset failed, so the state is unknown.
+            UnsafeState: the step was a breach and `on_breach` is "raise", or an automatic reset found no
+                safe start.
+
+        Example:
+            >>> env = gym.make("lure_envs:Lure/Cubic-v0")
+            >>> env = Shield(env, si.design(env.unwrapped.true_model, env.unwrapped.constraints, alpha=0.99))
+            >>> _ = env.reset(options={"state": [0, 0, 0]})
+            >>> env.step([0.25])[4]["shield"]["executed"].tolist()
+            [0.25]
+        """
+        return super().step(action)

@@ -105,3 +105,48 @@ def test_a_huge_proposal_keeps_its_direction():
     limits = si.Constraints.box(-1, 1, [-1, -1], [1, 1]) & si.Constraints([[0]], [[1, 1]], [0.5])
     certificate = si.design(si.LureModel([[0.5]], [[0.1, 0.1]], [[1]], [[1]], lipschitz=0.01), limits)
     np.testing.assert_allclose(certificate.filter([0], [1e7, 1e6]), [1, -0.5], atol=1e-4)
+
+
+@pytest.mark.parametrize("vectorise", [lambda makers: makers[0](), gym.vector.SyncVectorEnv, DummyVecEnv])
+def test_violations_are_counted_even_if_the_filter_sees_nothing_wrong(monkeypatch, vectorise):
+    monkeypatch.setattr(type(CERTIFICATE.runtime), "act", lambda self, z, u: (u, z))
+    monkeypatch.setattr(type(CERTIFICATE.runtime), "contains", lambda self, z: np.isfinite(z).all(axis=-1))
+    monkeypatch.setattr(type(CERTIFICATE.runtime), "explains", lambda self, z, *_: self.contains(z))
+    env = si.Shield(vectorise([Tank]), CERTIFICATE)
+    env.reset()
+    for _ in range(3):  # To 0.95, 1.355 and 1.7195.
+        env.step(np.ones((1, 1)))
+    assert (env.totals["violations"], env.totals["outside"]) == (2, 0)
+
+
+@pytest.mark.parametrize("vectorise", [lambda makers: makers[0](), gym.vector.SyncVectorEnv, DummyVecEnv])
+def test_a_certificate_is_switched_in_mid_episode(vectorise):
+    narrower = si.design(MODEL, si.Constraints.box(-0.3, 0.3, -1, 1), alpha=0.9)
+    env = si.Shield(vectorise([Tank]), CERTIFICATE)
+    env.reset()
+    env.safety_filter.switch_to(narrower)
+    env.step(np.full((1, 1), -0.5))  # From 0.5 to 0.2.
+    assert env.certificate is CERTIFICATE
+    assert 0.25 < env.step(np.ones((1, 1)))[0].item() <= 0.3
+    assert env.certificate is narrower
+
+
+def test_a_new_certificate_whose_actions_the_plant_cannot_execute_is_refused():
+    env = si.Shield(Tank(), CERTIFICATE)
+    env.reset()
+    env.safety_filter.switch_to(si.design(MODEL, si.Constraints.box(-1, 1, -2, 2), alpha=0.9))
+    with pytest.raises(si.BadData, match="cannot execute"):
+        env.step([-2.0])
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_copy_that_a_masked_reset_moved_is_filtered_where_it_is():
+    class ResetsAll(gym.vector.VectorWrapper):
+        def reset(self, *, seed=None, options=None):
+            return self.env.reset()
+
+    env = si.Shield(ResetsAll(gym.vector.SyncVectorEnv([Tank] * 2)), CERTIFICATE)
+    env.reset()
+    env.step(-np.ones((2, 1)))
+    env.reset(options={"reset_mask": np.array([True, False])})
+    assert env.step(np.ones((2, 1)))[4]["shield"]["explained"].all()

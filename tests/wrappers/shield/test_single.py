@@ -15,7 +15,7 @@ from safe_init import is_shielded
 from safe_init.errors import BreachWarning
 from tests.wrappers.plants import certificate, cubic, hostile_actions, rows, witnessed
 
-pytestmark = pytest.mark.filterwarnings("error::safe_init.BreachWarning")
+pytestmark = pytest.mark.filterwarnings("error::safe_init.BreachWarning", "ignore:The shield has redrawn")
 
 AT_REST = {"state": [0, 0, 0]}
 

@@ -17,7 +17,7 @@ import safe_init as si
 from safe_init import is_shielded
 from tests.wrappers.plants import assert_same_record, certificate, cubic, hostile_actions, rows, witnessed
 
-pytestmark = pytest.mark.filterwarnings("error::safe_init.BreachWarning")
+pytestmark = pytest.mark.filterwarnings("error::safe_init.BreachWarning", "ignore:The shield has redrawn")
 
 
 def run(env):

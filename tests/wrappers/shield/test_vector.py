@@ -20,7 +20,7 @@ from tests.wrappers.plants import (
     witnessed,
 )
 
-pytestmark = pytest.mark.filterwarnings("error::safe_init.BreachWarning")
+pytestmark = pytest.mark.filterwarnings("error::safe_init.BreachWarning", "ignore:The shield has redrawn")
 
 ACTIONS = hostile_actions(120, 4)
 
@@ -95,12 +95,10 @@ def test_agrees_with_a_shield_on_each_copy(mode):
 
 
 def test_the_batch_is_filtered_in_one_call(monkeypatch):
-    shapes, real = [], si.Certificate.filter
-    monkeypatch.setattr(
-        si.Certificate, "filter", lambda self, x, u: shapes.append(x.shape) or real(self, x, u)
-    )
+    shapes, real = [], si.SafetyFilter.act
+    monkeypatch.setattr(si.SafetyFilter, "act", lambda self, u: shapes.append(u.shape) or real(self, u))
     run(si.Shield(sync(), certificate()))
-    assert shapes == [(4, 3)] * len(ACTIONS)
+    assert shapes == [(4, 1)] * len(ACTIONS)
 
 
 @pytest.mark.parametrize("inside", [False, True])

@@ -1,0 +1,72 @@
+"""What every form of `Shield` shares: a `SafetyFilter` fitted to an environment, and the settings."""
+
+from typing import Any
+
+import numpy as np
+
+from safe_init._util.arrays import Array, sizes
+from safe_init.certificate import Certificate
+from safe_init.certificate.safety_filter import OnBreach, SafetyFilter
+from safe_init.wrappers.layers import check_layers
+from safe_init.wrappers.shield.compatibility import check_actions, check_plant_layers, check_recorded_layer
+from safe_init.wrappers.shield.starts import StartSampler
+from safe_init.wrappers.signals import Actuator, StateMap, StateReader, single_space
+
+# A larger squared correction counts as overflow: it is still far from that of float32, which rewards may be.
+_LARGEST_SQUARE = 1e30
+
+
+class ShieldBase:
+    """The part of a shield that does not depend on the kind of environment."""
+
+    def _configure(
+        self,
+        env: Any,
+        certificate: Certificate,
+        state: StateMap | None,
+        penalty: float,
+        on_breach: OnBreach,
+        max_resets: int,
+    ) -> None:
+        check_layers(env, "Shield")
+        self._actuator = Actuator(env)
+        self.safety_filter = SafetyFilter(certificate, on_breach=on_breach)
+        check_recorded_layer(self._actuator, certificate)
+        check_plant_layers(env, certificate)
+        check_actions(self._actuator, certificate)
+        self._checked_certificate = certificate
+        self._starts = StartSampler(env, self.safety_filter, max_resets)
+        self._reader = StateReader(state, single_space(env, "observation_space"), certificate.n_states)
+        self.state_map, self.penalty = state, float(sizes("penalty", penalty, 1)[0])
+
+    @property
+    def certificate(self) -> Certificate:
+        """The certificate in force. `safety_filter.switch_to` replaces it."""
+        return self.safety_filter.certificate
+
+    @property
+    def totals(self) -> dict[str, int]:
+        """The filter's counts over the shield's life and all copies, with `episodes` and `redraws`."""
+        return self.safety_filter.totals | {
+            "episodes": self._starts.episodes,
+            "redraws": self._starts.redraws,
+        }
+
+    def _safe_action(self, action: Any, *batch: int) -> np.ndarray:
+        """The filtered action, in the type and shape that the plant takes."""
+        safety = self.safety_filter
+        is_flat = type(action) is np.ndarray and action.shape == (*batch, self._actuator.size)
+        u = safety.act(action if is_flat else self._actuator.read(action, *batch))  # The filter makes a copy.
+        if safety.certificate is not self._checked_certificate:
+            check_actions(self._actuator, safety.certificate)
+            self._checked_certificate = safety.certificate
+        return self._actuator.write(u)
+
+    def _correction_penalty(self, proposed: Array, executed: Array) -> Array:
+        """`penalty` times the squared correction, for one action or a batch."""
+        with np.errstate(over="ignore"):
+            squares = np.square(executed - proposed)
+        # NaN or an overflow in a reward would wreck the learner, so such a proposal pays for the whole range.
+        return self.penalty * np.where(squares < _LARGEST_SQUARE, squares, self._actuator.width**2).sum(
+            axis=-1
+        )
