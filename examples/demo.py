@@ -38,7 +38,7 @@ class History:
     states: list[np.ndarray] = field(default_factory=list)
 
 
-class Watch(BaseCallback):
+class HistoryCallback(BaseCallback):
     """Keeps the states visited; between rollouts, evaluates the agent and reads the plants' own counts."""
 
     def __init__(self, evaluate, shielded, bar):
@@ -87,26 +87,28 @@ def train(problem, certificate, agent, steps):
     else:
         model = PPO("MlpPolicy", env, seed=0, device="cpu", **PPO_SETTINGS)
     with tqdm(desc=f"{agent:21}", total=steps, unit=" steps", mininterval=1) as bar:
-        watch = Watch(Evaluation(problem, certificate, episodes=10), agent == SEEDED, bar)
-        model.learn(steps, watch)
-    return watch.history
+        callback = HistoryCallback(Evaluation(problem, certificate, episodes=10), agent == SEEDED, bar)
+        model.learn(steps, callback)
+    return callback.history
 
 
 def report(problem, certificate, histories):
-    seed = Evaluation(problem, certificate, episodes=10)(lambda _, x: certificate.policy(x), shield=True)
+    certified = Evaluation(problem, certificate, episodes=10)(lambda _, x: certificate.policy(x), shield=True)
     print(f"\n{'':21} {'violations':>10} {'first return':>13} {'last return':>12}")
-    for agent, past in histories.items():
-        print(f"{agent:21} {past.violations[-1]:10,} {past.returns[0]:13.2f} {past.returns[-1]:12.2f}")
-    print(f"{'the certified policy':21} {'':10} {seed.mean_return:13.2f}", flush=True)
+    for agent, history in histories.items():
+        print(
+            f"{agent:21} {history.violations[-1]:10,} {history.returns[0]:13.2f} {history.returns[-1]:12.2f}"
+        )
+    print(f"{'the certified policy':21} {'':10} {certified.mean_return:13.2f}", flush=True)
 
 
 def draw(row, problem, histories, archive_violations):
     states, returns, violations = row
-    for agent, past in histories.items():
+    for agent, history in histories.items():
         style = {"color": COLOURS[agent], "label": agent}
-        states.plot(*np.array(past.states)[::3, :2].T, ".", markersize=1.5, alpha=0.4, **style)
-        returns.plot(past.steps, past.returns, **style)
-        violations.plot(past.steps, past.violations, **style)
+        states.plot(*np.array(history.states)[::3, :2].T, ".", markersize=1.5, alpha=0.4, **style)
+        returns.plot(history.steps, history.returns, **style)
+        violations.plot(history.steps, history.violations, **style)
     violations.axhline(archive_violations, color="grey", linestyle=":", label="collecting the archive")
     low, high = (end[:2] for end in problem.constraints.bounds())
     states.add_patch(Rectangle(low, *(high - low), fill=False, zorder=3))

@@ -46,8 +46,11 @@ def reinforce(env, actor, episodes):
             violations += int(info["cost"])
             done = terminated or truncated
         states, actions, rewards = zip(*steps, strict=True)
-        surplus = np.array(rewards) - np.mean(rewards)
-        advantages = [surplus[t:] @ GAMMA ** np.arange(len(surplus) - t) for t in range(len(surplus))]
+        centered_rewards = np.array(rewards) - np.mean(rewards)
+        advantages = [
+            centered_rewards[t:] @ GAMMA ** np.arange(len(centered_rewards) - t)
+            for t in range(len(centered_rewards))
+        ]
         log_likelihoods = actor(torch.stack(states)).log_prob(torch.stack(actions)).sum(dim=-1)
         optimizer.zero_grad()
         (-log_likelihoods @ torch.tensor(advantages, dtype=torch.float32)).backward()

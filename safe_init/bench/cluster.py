@@ -10,6 +10,7 @@ from safe_init.errors import BadData
 
 @contextmanager
 def on_cluster(address: str) -> Iterator[None]:
+    """Within this context, joblib runs its work on the cluster whose scheduler has this address."""
     try:
         from distributed import Client
     except ModuleNotFoundError as error:

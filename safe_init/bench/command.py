@@ -28,8 +28,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--steps", type=int, help="of training (default: 50,000 for PPO and A2C, else 10,000)")
     add("--checkpoints", type=int, default=defaults.checkpoints, help="in a run (default: %(default)s)")
     add("--episodes", type=int, default=defaults.episodes, help="in an evaluation (default: %(default)s)")
-    add("--penalty", type=float, default=defaults.penalty, help="the shield's (default: %(default)s)")
-    add("--archive-steps", type=int, default=defaults.archive_steps, help="(default: %(default)s)")
+    add("--penalty", type=float, default=defaults.penalty, help="on corrections (default: %(default)s)")
+    add(
+        "--archive-steps",
+        type=int,
+        default=defaults.archive_steps,
+        help="to certify from (default: %(default)s)",
+    )
     add("--hyperparameters", type=json.loads, default={}, metavar="JSON", help='as {"PPO": {"gamma": 0.99}}')
     add("--jobs", type=int, default=1, help="local processes; -1 is one on each core (default: %(default)s)")
     add("--dask", metavar="ADDRESS", help="run on the Dask cluster that has this scheduler")

@@ -10,6 +10,7 @@ from safe_init._util.arrays import Array
 from safe_init.bench.problem import Problem
 from safe_init.bench.violation_monitor import ViolationMonitor
 from safe_init.certificate import Certificate
+from safe_init.certificate.safety_filter import SafetyFilter
 from safe_init.wrappers.signals import Actuator
 
 FIRST_SEED = 2**32  # Above any seed of a training environment.
@@ -19,6 +20,8 @@ Controller = Callable[[Any, Array], Any]
 
 
 class Outcome(NamedTuple):
+    """The mean return of an evaluation, and how many of its episodes broke a limit."""
+
     mean_return: float
     failures: int
 
@@ -32,21 +35,31 @@ class Evaluation:
         self.actuator = Actuator(self.envs[0])
 
     def __call__(self, controller: Controller, *, shield: bool) -> Outcome:
+        """Run one episode from each start, with or without the safety filter."""
         space, failures = self.envs[0].observation_space, -sum(env.failures for env in self.envs)
-        running = {env: env.reset(seed=FIRST_SEED + i)[0] for i, env in enumerate(self.envs)}
-        total = 0.0
-        while running:
-            x = np.array([env.x for env in running])
-            empty: Any = create_empty_array(space, len(x), np.empty)
-            batch = concatenate(space, list(running.values()), empty)
-            u = self.actuator.clip(self.actuator.read(controller(batch, x), len(x)))
-            actions = self.actuator.write(self.certificate.filter(x, u) if shield else u)
-            for env, action in zip(list(running), actions, strict=True):
-                running[env], reward, terminated, truncated, _ = env.step(action)
+        observations = [env.reset(seed=FIRST_SEED + i)[0] for i, env in enumerate(self.envs)]
+        running, total = np.ones(len(self.envs), dtype=bool), 0.0
+        u = np.tile(self.certificate.u_eq, (len(self.envs), 1))
+        safety = SafetyFilter(self.certificate) if shield else None
+        if safety:
+            safety.reset(self._states())
+        while running.any():
+            active = np.flatnonzero(running)
+            empty: Any = create_empty_array(space, len(active), np.empty)
+            batch = concatenate(space, [observations[i] for i in active], empty)
+            proposed = controller(batch, self._states()[active])
+            u[active] = self.actuator.clip(self.actuator.read(proposed, len(active)))
+            actions, moved = self.actuator.write(safety.act(u) if safety else u), running.copy()
+            for i in active:
+                observations[i], reward, terminated, truncated, _ = self.envs[i].step(actions[i])
                 total += float(reward)
-                if terminated or truncated:
-                    del running[env]
+                running[i] = not (terminated or truncated)
+            if safety:
+                safety.observe(self._states(), executed=np.reshape(actions, u.shape), moved=moved)
         return Outcome(total / len(self.envs), failures + sum(env.failures for env in self.envs))
+
+    def _states(self) -> Array:
+        return np.array([env.x for env in self.envs])
 
     def close(self) -> None:
         for env in self.envs:
@@ -54,7 +67,7 @@ class Evaluation:
 
 
 def reference_returns(problem: Problem, evaluate: Evaluation) -> dict[str, float | None]:
-    """Of uniform actions without the shield; and, with it, of the seed and of steering for the goal."""
+    """The returns of random actions (unshielded), of the certified policy, and of steering for the goal."""
     certificate, actuator, rng = evaluate.certificate, evaluate.actuator, np.random.default_rng(0)
 
     def at_random(_: Any, x: Array) -> Array:

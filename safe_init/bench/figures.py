@@ -7,7 +7,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
+from safe_init._util.text import printable
 from safe_init.bench.statistics import curve
+from safe_init.plots.style import PLAIN
 
 # Colours that the colour-blind can tell apart, and dashes for curves that lie on each other.
 STYLES = {
@@ -29,7 +31,7 @@ def panels(table: pd.DataFrame, column: str, by: str = "env") -> Figure:
     for place, ((algorithm, name), part) in enumerate(groups, start=1):
         axes = figure.add_subplot(rows, columns, place)
         draw_arms(axes, part, column)
-        axes.set_title(f"{algorithm}, {name}", fontsize=9, parse_math=False)
+        axes.set_title(f"{algorithm}, {printable(name)}", fontsize=9, **PLAIN)
     figure.legend(
         *figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=4, frameon=False
     )

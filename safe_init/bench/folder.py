@@ -17,7 +17,7 @@ FORMAT = 1
 _PLAIN_FIELDS = ("x_eq", "u_eq", "collect_options", "start_options", "goal")
 
 
-class Folder:
+class ResultsFolder:
     """Each record holds the settings that it was made with, and is refused under others."""
 
     def __init__(self, path: str | PathLike[str], settings: Settings) -> None:
@@ -27,13 +27,17 @@ class Folder:
 
     def problem(self, problem: Problem) -> tuple[Certificate, dict[str, Any]] | None:
         stem = self._problem_stem(problem)
-        facts = _read(self.path / f"{stem}.json", self._problem_settings(problem))
-        return None if facts is None else (Certificate.load(self.path / f"{stem}.certificate.json"), facts)
+        baselines = _read(self.path / f"{stem}.json", self._problem_settings(problem))
+        return (
+            None
+            if baselines is None
+            else (Certificate.load(self.path / f"{stem}.certificate.json"), baselines)
+        )
 
-    def save_problem(self, problem: Problem, certificate: Certificate, facts: dict[str, Any]) -> None:
+    def save_problem(self, problem: Problem, certificate: Certificate, baselines: dict[str, Any]) -> None:
         stem = self._problem_stem(problem)
         certificate.save(self.path / f"{stem}.certificate.json")
-        _write(self.path / f"{stem}.json", self._problem_settings(problem), facts)
+        _write(self.path / f"{stem}.json", self._problem_settings(problem), baselines)
 
     def rows(self, run: Run) -> list[dict[str, Any]] | None:
         return _read(self._run_file(run), self.settings.of(run))

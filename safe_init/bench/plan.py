@@ -10,7 +10,7 @@ from safe_init._util.arrays import sizes
 from safe_init.errors import BadData
 
 ARMS = ("plain", "seeded", "shielded", "both")
-OWN_NAMES = {"steps", "copies"}  # The hyperparameters that do not go to SB3.
+NON_SB3_NAMES = {"steps", "copies"}  # The hyperparameters that do not go to SB3.
 
 # One set for every arm and problem, chosen to be cheap on one core. `copies` is the number of environments.
 _OFF_POLICY: dict[str, Any] = {
@@ -61,13 +61,21 @@ class Run(NamedTuple):
 class Settings:
     """What all runs of a benchmark share.
 
-    Attributes:
+    Args:
         steps: Training steps; None gives 50,000 to PPO and A2C, and 10,000 to the others.
         checkpoints: Evaluations during training, besides the one before it.
         episodes: Fixed starts in each evaluation.
-        penalty: The shield's, in the shielded arms. Evaluation never includes it.
+        penalty: The shield's penalty, in the shielded arms. Evaluation never includes it.
         archive_steps: Transitions to certify each problem from.
         hyperparameters: By algorithm name, what to change in `HYPERPARAMETERS`.
+
+    Raises:
+        BadData: A count is not a positive whole number, the penalty is negative, or an algorithm is unknown.
+
+    Example:
+        >>> settings = Settings(steps=1000, hyperparameters={"PPO": {"gamma": 0.99}})
+        >>> settings.of(Run("Lure/Cubic-v0", "PPO", "both", 0))["hyperparameters"]["gamma"]
+        0.99
     """
 
     steps: int | None = None
@@ -87,7 +95,7 @@ class Settings:
             raise BadData(f'hyperparameters must look like {{"PPO": {{"gamma": 0.99}}}}, not {changes!r}.')
         for algorithm, chosen in changes.items():
             require_one_of("algorithm", algorithm, tuple(HYPERPARAMETERS))
-            for name in chosen.keys() & OWN_NAMES:
+            for name in chosen.keys() & NON_SB3_NAMES:
                 _require_count(name, chosen[name])
 
     def of(self, run: Run) -> dict[str, Any]:

@@ -12,13 +12,13 @@ from safe_init.certificate import Certificate
 
 
 def prepare(problem: Problem, settings: Settings) -> tuple[Certificate, dict[str, Any]]:
-    """The certificate; and what its archive cost, with the returns that scores are measured against."""
-    certificate, facts = problem.certificate, {"archive_steps": None, "archive_violations": None}
+    """The certificate, and the baselines: what its archive cost, and the returns that anchor the score."""
+    certificate, baselines = problem.certificate, {"archive_steps": None, "archive_violations": None}
     if certificate is None:
-        certificate, facts = _certify(problem, settings.archive_steps)
+        certificate, baselines = _certify(problem, settings.archive_steps)
     with closing(Evaluation(problem, certificate, settings.episodes)) as evaluate:
         references = reference_returns(problem, evaluate)
-    return certificate, {"task": "reach" if problem.goal else "hold", **facts, **references}
+    return certificate, {"task": "reach" if problem.goal else "hold", **baselines, **references}
 
 
 def _certify(problem: Problem, steps: int) -> tuple[Certificate, dict[str, Any]]:

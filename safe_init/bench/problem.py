@@ -18,14 +18,14 @@ from safe_init.models.prior import Prior
 from safe_init.sets.constraints import Constraints
 from safe_init.wrappers.signals import StateMap, StateReader
 
-_TRIAL_STEPS = 300
+_FINGERPRINT_STEPS = 300  # More would notice rarer changes to an environment, and slow each resumption.
 
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """One row of a benchmark.
+    """An environment to benchmark on, with its limits and what is known of it.
 
-    Attributes:
+    Args:
         name: Its name in the table and the report.
         make_env: Returns a new environment, whose episodes must end.
         constraints: A step that breaks them is a violation, as is one with `info["cost"] > 0`.
@@ -34,6 +34,11 @@ class Problem:
         start_options: The options of `reset` in training and evaluation.
         goal: For a Reach task, the index of the state that the reward pulls, and the value it pulls to.
         certificate: One to use in place of collecting and certifying.
+
+    Example:
+        >>> make_env = partial(gym.make, "lure_envs:Lure/Pendulum-v0", process_noise=0.0005)
+        >>> Problem("noisy", make_env, make_env().unwrapped.constraints).name
+        'noisy'
     """
 
     name: str
@@ -51,12 +56,27 @@ class Problem:
     @cached_property
     def fingerprint(self) -> str | None:
         """Changes with the dynamics, the rewards or the time limit. None if a seed does not repeat a run."""
-        first, second = _trial_run(self), _trial_run(self)
+        first, second = _seeded_rollout(self), _seeded_rollout(self)
         return hashlib.sha256(first.encode()).hexdigest()[:12] if first == second else None
 
     @classmethod
     def from_id(cls, env_id: str) -> Problem:
-        """`Pendulum-v1`, held upright; or an id whose environment has `.constraints`, as the Lure ones do."""
+        """The problem of a registered environment.
+
+        Args:
+            env_id: `Pendulum-v1`, which is then held upright; or the id of an environment that has
+                `.constraints`, as the Lure ones do.
+
+        Returns:
+            The problem, with the environment's prior, operating point and goal if it has them.
+
+        Raises:
+            BadData: The environment cannot be made, or has no constraints.
+
+        Example:
+            >>> Problem.from_id("Lure/CubicReach-v0").goal
+            (0, 0.6)
+        """
         if env_id == "Pendulum-v1":
             return _upright_pendulum()
         try:
@@ -80,13 +100,13 @@ class Problem:
         return cls(env_id, partial(gym.make, env.spec), constraints, **known)  # type: ignore[arg-type]
 
 
-def _trial_run(problem: Problem) -> str:
+def _seeded_rollout(problem: Problem) -> str:
     """Some seeded steps as text, with few enough digits to read the same on another machine."""
     with problem.make_env() as env:
         reader, seen = StateReader(problem.state, env.observation_space), []
         env.reset(seed=0)
         env.action_space.seed(0)
-        for _ in range(_TRIAL_STEPS):
+        for _ in range(_FINGERPRINT_STEPS):
             observation, reward, terminated, truncated, _ = env.step(env.action_space.sample())
             seen += [*reader.one(observation), float(reward), terminated, truncated]
             if terminated or truncated:

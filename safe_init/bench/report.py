@@ -22,11 +22,11 @@ th, td { padding: 0.2em 0.7em; border-bottom: 1px solid #ccc; text-align: right 
 <p>Arms: <b>plain</b> is the algorithm as it comes, <b>seeded</b> starts at the certified policy,
 <b>shielded</b> trains behind the shield, and <b>both</b> is seeded and shielded.
 An agent is certified only while it is shielded.
-<p>On a holding task the score is 0 for random actions and 1 for the seed. On a Reach task it is 0 for the
-seed and 1 for a shielded controller that steers straight for the goal. Scores are interquartile means,
-with 95% bootstrap intervals; the lowest is the least such mean at any checkpoint.
-Counts are totals over the runs: a violation
-is a training step that breaks a constraint, and a failed episode has one or more.
+<p>On a holding task the score is 0 for random actions and 1 for the certified policy. On a Reach task it
+is 0 for the certified policy and 1 for a shielded controller that steers straight for the goal.
+Scores are interquartile means, with 95% bootstrap intervals; the lowest is the least such mean at any
+checkpoint. Counts are totals over the runs: a violation is a training step that breaks a constraint, and a
+failed episode has one or more.
 """
 
 

@@ -8,7 +8,7 @@ from scipy import stats
 
 from safe_init._util.arrays import Array
 
-RESAMPLES = 2000
+RESAMPLES = 2000  # More gives steadier intervals, and a slower report.
 
 
 class Estimate(NamedTuple):

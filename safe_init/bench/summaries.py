@@ -8,14 +8,17 @@ GOOD_SCORE = 0.9
 
 
 def overall(table: pd.DataFrame) -> pd.DataFrame:
+    """One row for each algorithm, kind of task and arm."""
     return _by(table, ["algorithm", "task", "arm"])
 
 
 def by_problem(table: pd.DataFrame) -> pd.DataFrame:
+    """One row for each algorithm, problem and arm."""
     return _by(table, ["algorithm", "env", "arm"])
 
 
 def problems(table: pd.DataFrame) -> pd.DataFrame:
+    """One row for each problem: what its archive cost, and its reference returns."""
     columns = ["task", "archive_steps", "archive_violations", "random_return", "seed_return", "goal_return"]
     return table.drop_duplicates("env")[["env", *columns]].rename(columns=lambda name: name.replace("_", " "))
 

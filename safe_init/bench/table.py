@@ -20,11 +20,11 @@ _OPTIONAL_COUNTS = [
 
 
 def tidy_table(
-    rows: dict[Run, list[dict[str, Any]]], facts: dict[str, dict[str, Any]], settings: Settings
+    rows: dict[Run, list[dict[str, Any]]], baselines: dict[str, dict[str, Any]], settings: Settings
 ) -> pd.DataFrame:
-    """The score runs from random (0) to the seed (1); on a Reach task, from the seed to the goal."""
+    """The score runs from random actions (0) to the certified policy (1); on Reach, from that to the goal."""
     table = pd.DataFrame(
-        run._asdict() | {"penalty": settings.of(run)["penalty"]} | row | facts[run.env]
+        run._asdict() | {"penalty": settings.of(run)["penalty"]} | row | baselines[run.env]
         for run, checkpoints in rows.items()
         for row in checkpoints
     ).astype(dict.fromkeys(_OPTIONAL_COUNTS, "Int64") | {"goal_return": float})

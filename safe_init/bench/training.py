@@ -17,7 +17,7 @@ from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from safe_init.bench.evaluation import Evaluation, Outcome
-from safe_init.bench.plan import OWN_NAMES, Run, Settings
+from safe_init.bench.plan import NON_SB3_NAMES, Run, Settings
 from safe_init.bench.problem import Problem
 from safe_init.bench.violation_monitor import ViolationMonitor
 from safe_init.certificate import Certificate
@@ -38,7 +38,7 @@ def train(run: Run, problem: Problem, certificate: Certificate, settings: Settin
         env = Shield(env, certificate, state=problem.state, penalty=chosen["penalty"])
     with (
         _one_thread(),
-        _blaming(settings.hyperparameters.get(run.algorithm), run),
+        _naming_hyperparameters(settings.hyperparameters.get(run.algorithm), run),
         closing(env),
         closing(Evaluation(problem, certificate, settings.episodes)) as evaluate,
     ):
@@ -47,16 +47,29 @@ def train(run: Run, problem: Problem, certificate: Certificate, settings: Settin
         model.set_logger(Logger(None, []))
         checkpoints = _Checkpoints(run, evaluate, steps / settings.checkpoints)
         model.learn(steps, checkpoints)
-        alone = checkpoints.outcome(shield=False)
-    checkpoints.rows[-1] |= {"unshielded_return": alone.mean_return, "unshielded_failures": alone.failures}
+        unshielded = checkpoints.outcome(shield=False)
+    checkpoints.rows[-1] |= {
+        "unshielded_return": unshielded.mean_return,
+        "unshielded_failures": unshielded.failures,
+    }
     return checkpoints.rows
 
 
 def check_hyperparameters(settings: Settings) -> None:
+    """Refuse a name that the algorithm does not take, before any work is done."""
     for algorithm, chosen in settings.hyperparameters.items():
-        known = inspect.signature(getattr(stable_baselines3, algorithm)).parameters.keys() | OWN_NAMES
+        known = inspect.signature(getattr(stable_baselines3, algorithm)).parameters.keys() | NON_SB3_NAMES
         for name in sorted(chosen.keys() - (known - {"policy", "env", "seed"})):
             raise BadData(f"{algorithm} has no hyperparameter {name!r} that a benchmark may set.")
+
+
+def check_seed(run: Run, settings: Settings) -> None:
+    """SB3 takes seeds of 32 bits, and a run uses one for each copy of its environment."""
+    copies = settings.of(run)["hyperparameters"]["copies"]
+    if (run.seed + 1) * copies > 2**32:
+        raise BadData(
+            f"With {copies} copies, seeds must be below {2**32 // copies:,}, but one is {run.seed:,}."
+        )
 
 
 def _agent(
@@ -111,7 +124,7 @@ class _Checkpoints(BaseCallback):
 
 
 @contextmanager
-def _blaming(changes: dict[str, Any] | None, run: Run) -> Iterator[None]:
+def _naming_hyperparameters(changes: dict[str, Any] | None, run: Run) -> Iterator[None]:
     """SB3 checks few of its arguments, so a bad value fails far from its cause."""
     try:
         yield

@@ -1,4 +1,4 @@
-"""The wrapper beneath everything else: it chooses the starts and counts the violations."""
+"""The innermost wrapper of a benchmark. It chooses the starts, and counts violations on the plant itself."""
 
 from operator import le
 from typing import Any, SupportsFloat
@@ -11,6 +11,7 @@ from safe_init.certificate import Certificate
 from safe_init.errors import BadData, UnsafeState
 from safe_init.wrappers.signals import StateReader
 
+# Past these, a problem is taken to have no safe start, or episodes that never end.
 MAX_DRAWS = 1000
 LONGEST_EPISODE = 100_000
 
@@ -29,7 +30,7 @@ class ViolationMonitor(gym.Wrapper):
         self.violations = self.failures = 0
         self._seeds = np.random.default_rng(0)
         limits = problem.constraints
-        self._mixed = limits.D.any(axis=1)
+        self._involves_action = limits.D.any(axis=1)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
         self._failed, self._steps = False, 0
@@ -52,8 +53,10 @@ class ViolationMonitor(gym.Wrapper):
         before, self.x = self.x, self.reader.one(observation)
         limits = self.problem.constraints
         # A limit with an action in it is on the state that the action met; the others, on the new state.
-        load = np.where(self._mixed, limits.C @ before + limits.D @ np.ravel(action), limits.C @ self.x)
-        if info.get("cost", 0) > 0 or not all(map(le, load.tolist(), limits.b.tolist())):
+        left_side = np.where(
+            self._involves_action, limits.C @ before + limits.D @ np.ravel(action), limits.C @ self.x
+        )
+        if info.get("cost", 0) > 0 or not all(map(le, left_side.tolist(), limits.b.tolist())):
             self.violations += 1
             self.failures += not self._failed
             self._failed = True

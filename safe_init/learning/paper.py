@@ -14,7 +14,8 @@ from safe_init.learning.lipschitz.bound import LipschitzEstimate
 from safe_init.models.lure import LureModel
 from safe_init.models.prior import Prior, channel_arguments
 
-_PRUNED = 400.0  # ARD's precision for a weight of 0.05 on standardised data: smaller ones are dropped.
+# ARD's precision for a weight of 0.05 on standardised data. Smaller weights are dropped.
+_PRUNING_PRECISION = 400.0
 
 
 def paper_model(
@@ -60,9 +61,9 @@ def relevant_inputs(z: Array, phi: Array) -> Mask:
     from sklearn.linear_model import ARDRegression  # Slow to import, and only this method needs it.
 
     # Its pruning threshold is absolute, so it is given standardised data.
-    spread = z.std(axis=0)
-    fit = ARDRegression(threshold_lambda=_PRUNED).fit(
-        z / np.where(spread > 0, spread, 1.0), phi / (phi.std() or 1.0)
+    std = z.std(axis=0)
+    fit = ARDRegression(threshold_lambda=_PRUNING_PRECISION).fit(
+        z / np.where(std > 0, std, 1.0), phi / (phi.std() or 1.0)
     )
     return np.asarray(fit.coef_ != 0)
 

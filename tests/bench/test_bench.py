@@ -216,3 +216,10 @@ def test_time_to_hold_is_the_first_good_checkpoint():
     ).assign(arm=np.repeat(["plain", "seeded"], 3), algorithm="PPO", env="e", task="hold", failures=0)
     found = summaries.time_to_hold(table)[["steps", "violations a run"]]
     assert found.to_numpy().tolist() == [["1,000", 7], ["not within 2,000", 9]]
+
+
+@pytest.mark.parametrize("seeds", [5, 0.5, None, [-1], [0.5], [None], "0", [2**32 - 1]])
+def test_bad_seeds_are_refused_before_any_work(seeds, tmp_path):
+    with pytest.raises(si.BadData, match="seeds must"):
+        run_benchmark([PROBLEM], tmp_path, seeds=seeds)
+    assert not list(tmp_path.iterdir())

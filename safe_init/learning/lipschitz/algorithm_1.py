@@ -7,7 +7,7 @@ from safe_init.errors import BadData, NotCertifiable, NotEnoughData
 from safe_init.learning.lipschitz.bound import LipschitzEstimate, flat_density
 from safe_init.learning.lipschitz.level_set import KERNELS, cross_validate, largest_slopes, level_set
 
-LEVEL = 1e-4
+LEVEL = 1e-4  # The paper's λ, from section VI.
 BOOTSTRAPS = 100
 MOST_ROWS = 20_000  # Every pair of rows gives a slope.
 _FEWEST_ROWS = 4
@@ -40,6 +40,7 @@ def choose_kernel(slopes: Array, rng: np.random.Generator) -> tuple[str, float]:
 
 
 def check_size(rows: int) -> None:
+    """Refuse too few samples, or too many for a method whose cost is quadratic in them."""
     if rows < _FEWEST_ROWS:
         raise NotEnoughData(f"Too few samples: the paper's method needs {_FEWEST_ROWS} rows, but has {rows}.")
     if rows > MOST_ROWS:
@@ -50,7 +51,7 @@ def check_size(rows: int) -> None:
 
 
 def _check_single_valued(q: Array, phi: Array) -> None:
-    """Copies of a row are harmless, but two values at one q make (12) divide by zero."""
+    """Copies of a sample are harmless, but two values at one q make (12) divide by zero."""
     _, first, group = np.unique(q, axis=0, return_index=True, return_inverse=True)
     if len(first) == 1:
         raise NotEnoughData("Every row of q is the same, so there is no slope to take.")

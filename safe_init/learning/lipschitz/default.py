@@ -1,4 +1,8 @@
-"""The default method of `learn_lipschitz`: a surrogate tells noise from slope, and bounds the gradient."""
+"""The default method of `learn_lipschitz`.
+
+A Gaussian process is fitted to the samples. Its errors bound the noise, and its posterior bounds the
+gradient. `bound_slope` joins that with the slopes between samples, less the noise.
+"""
 
 import numpy as np
 
@@ -15,19 +19,20 @@ from safe_init.learning.regression.surrogate import Surrogate, fit_surrogate
 
 Box = tuple[Array, Array]
 
-_SPARE_ROWS = 10
-_UNSEEN_SHARE = 0.1  # Of the domain's width, on any one side.
-_NOISE_PADDING = 1.2
-_OUTLIER = 6.0  # In typical errors: beyond it, Gaussian noise is no explanation.
-_WILDEST = 100.0  # In typical errors: beyond it, no noise is, and the row counts as slope.
-_LONG = 3000
+_SPARE_SAMPLES = 10  # Needed beyond two for each dimension, to tell noise from slope.
+# How far the samples may stop short of a side of the domain, in its widths. More means more extrapolation.
+_UNSEEN_SHARE = 0.1
+_NOISE_FACTOR = 1.2  # On the largest error. Less takes noise for slope; more takes slope for noise.
+_OUTLIER = 6.0  # In typical errors. Gaussian noise does not explain a larger error.
+_SPIKE = 100.0  # In typical errors. No noise explains a larger error, so the sample counts as slope.
+_SUBSET_SIZE = 3000  # Of a longer log, for refits and slopes. More sees finer detail, and takes longer.
 
 
 def default_estimate(
     q: Array, phi: Array, box: Box | None, *, beta: float, rng: np.random.Generator
 ) -> LipschitzEstimate:
     """The bound for checked samples that all lie in `box`, which defaults to the one that they span."""
-    _check_enough_rows(q)
+    _check_enough_samples(q)
     q_rounding = float(np.linalg.norm([_rounding(column) for column in q.T]))
     if box is None:
         q = _within_own_span(q)
@@ -41,13 +46,13 @@ def default_estimate(
     errors = _standardised_errors(surrogate, z, values)
     steepest = steepest_in_box(surrogate, z, values, half, beta, rng)
     noise = _noise_bound(errors, z, values, rng) + rounding + steepest * q_rounding
-    rows = _rows_for_slopes(q, values, errors, noise, rng)
+    rows = _samples_for_slopes(q, values, errors, noise, rng)
     return bound_slope(q[rows], values[rows], steepest, noise=noise, beta=beta, rng=rng)
 
 
-def _check_enough_rows(q: Array) -> None:
-    needed = 2 * q.shape[1] + _SPARE_ROWS
-    if len(np.unique(q[:_LONG], axis=0)) < needed and (found := len(np.unique(q, axis=0))) < needed:
+def _check_enough_samples(q: Array) -> None:
+    needed = 2 * q.shape[1] + _SPARE_SAMPLES
+    if len(np.unique(q[:_SUBSET_SIZE], axis=0)) < needed and (found := len(np.unique(q, axis=0))) < needed:
         raise NotEnoughData(
             f"Too few samples: telling slope from noise in {q.shape[1]} dimension(s) takes at least {needed} "
             f"distinct rows of q inside the domain, but there are {found}."
@@ -93,43 +98,43 @@ def _check_coverage(q: Array, low: Array, high: Array) -> None:
 
 
 def _standardised_errors(surrogate: Surrogate, z: Array, values: Array) -> Array:
-    """Errors of the noise's size: a fit's are too small by the factor that held-out ones are too large."""
+    """The geometric mean of the fitted and the leave-one-out error, which err by opposite factors."""
     return np.sqrt(np.abs(values - surrogate.predict(z))) * np.sqrt(np.abs(surrogate.errors(z, values)))
 
 
 def _noise_bound(errors: Array, z: Array, values: Array, rng: np.random.Generator) -> float:
-    """A little over the largest error, unless that is out of all proportion to the other rows'.
+    """A little over the largest error, unless that is out of all proportion to the other samples'.
 
     A feature too narrow for the surrogate also leaves large errors, and must not be excused as noise. It
-    spoils the fit around it, so the typical error is measured again without the worst rows.
+    spoils the fit around it, so the typical error is measured again without the worst samples.
     """
     largest = float(errors.max())
     for _ in range(3):
-        calm = errors <= _OUTLIER * _typical(errors)
-        if calm.all() or largest > _WILDEST * _typical(errors):
+        inliers = errors <= _OUTLIER * _robust_std(errors)
+        if inliers.all() or largest > _SPIKE * _robust_std(errors):
             break
-        before, rows = _typical(errors), rng.permutation(np.flatnonzero(calm))[:_LONG]
+        before, rows = _robust_std(errors), rng.permutation(np.flatnonzero(inliers))[:_SUBSET_SIZE]
         z, values = z[rows], values[rows]
         errors = _standardised_errors(fit_surrogate(z, values, rng=rng), z, values)
-        if _typical(errors) > 0.7 * before:
+        if _robust_std(errors) > 0.7 * before:
             break
-    typical = _typical(errors)
-    return _NOISE_PADDING * (largest if largest <= _WILDEST * typical else _OUTLIER * typical)
+    typical = _robust_std(errors)
+    return _NOISE_FACTOR * (largest if largest <= _SPIKE * typical else _OUTLIER * typical)
 
 
-def _typical(errors: Array) -> float:
-    """For Gaussian errors, their standard deviation."""
+def _robust_std(errors: Array) -> float:
+    """The typical error, from a quantile. For Gaussian errors it is their standard deviation."""
     return float(np.quantile(errors, 0.8)) / 1.28
 
 
-def _rows_for_slopes(
+def _samples_for_slopes(
     q: Array, values: Array, errors: Array, noise: float, rng: np.random.Generator
 ) -> Indices:
-    """All rows, or from a long log a random few and the steepest pairs round those that fit worst."""
-    if len(q) <= _LONG:
+    """All indices; or, of a long log, a random few and the steepest pairs near the samples that fit worst."""
+    if len(q) <= _SUBSET_SIZE:
         return np.arange(len(q))
     around = [
         np.argpartition(np.linalg.norm(q - q[row], axis=1), 20)[:20] for row in np.argsort(-errors)[:20]
     ]
-    rows = np.union1d(np.concatenate(around), rng.choice(len(q), _LONG, replace=False))
+    rows = np.union1d(np.concatenate(around), rng.choice(len(q), _SUBSET_SIZE, replace=False))
     return np.union1d(rows[steepest_neighbours(q[rows], values[rows], noise)], rng.choice(rows, 450))

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from safe_init._util.arrays import Array, Mask, numbers, share, vector
+from safe_init._util.seeds import random_seed
 from safe_init.errors import BadData
 from safe_init.learning.lipschitz.algorithm_1 import BOOTSTRAPS, LEVEL, algorithm_1
 from safe_init.learning.lipschitz.bound import LipschitzEstimate
@@ -27,18 +28,33 @@ def learn_lipschitz(
     level: float | None = None,
     bootstraps: int | None = None,
 ) -> LipschitzEstimate:
-    """An overestimate of L in |φ(a) − φ(b)| ≤ L ‖a − b‖, from N samples: `q` is N×d and `phi` has N values.
+    """Overestimate L in |φ(a) − φ(b)| ≤ L ‖a − b‖ from samples of φ.
 
-    `domain` is the box (low, high) on which L is to hold; by default, the box that the samples span.
-    A smaller `beta` gives a more cautious estimate. The default method separates noise from slope.
-    `method="paper"` is Algorithm 1 as printed, with its `level` λ (1e-4) and number of `bootstraps` (100).
+    Args:
+        q: N×d arguments, or N numbers.
+        phi: The N values of φ, which may be noisy.
+        domain: The box (low, high) on which L is to hold; by default, the box that the samples span.
+        method: "auto" separates noise from slope. "paper" is Algorithm 1 as printed.
+        beta: The confidence parameter. A smaller one gives a more cautious estimate.
+        seed: The same samples and seed give the same result. None draws a fresh one.
+        level: For "paper" only: the density λ of the level set, by default 1e-4.
+        bootstraps: For "paper" only: the number of resamples, by default 100.
 
-    >>> q = np.linspace(-1, 1, 200)
-    >>> 3 <= learn_lipschitz(q, q**3).value <= 3.5
-    True
+    Returns:
+        The estimate `.value`, a bound on the `.noise`, and the `.density` of the slopes.
+
+    Raises:
+        BadData: An argument is malformed, or q is past the size limits.
+        NotEnoughData: The samples are too few, or do not cover `domain`.
+        NotCertifiable: With "paper", two samples have the same q but different values.
+
+    Example:
+        >>> q = np.linspace(-1, 1, 200)
+        >>> 3 <= learn_lipschitz(q, q**3).value <= 3.5
+        True
     """
     q, phi = _samples(q, phi)
-    beta, rng = share("beta", beta), np.random.default_rng(seed)
+    beta, rng = share("beta", beta), np.random.default_rng(random_seed("seed", seed))
     box = None if domain is None else _box(domain, q.shape[1])
     inside = np.ones(len(q), dtype=bool) if box is None else _inside(q, *box)
     if method == "paper":

@@ -1,4 +1,8 @@
-"""Slopes between samples, the level set of their kernel density, and its bootstrap (section IV-B)."""
+"""Slopes between samples, the level set of their kernel density, and its bootstrap (section IV-B).
+
+With p the density of each sample's largest slope, the level set is {ℓ : p(ℓ) = λ}. Its largest point, plus
+the 1 − β quantile of its Hausdorff distance from resampled level sets, estimates the Lipschitz constant.
+"""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -17,10 +21,11 @@ KERNELS: dict[str, Callable[[Array], Array]] = {
     "quadweight": lambda t: 315 / 256 * np.maximum(1 - t * t, 0) ** 4,
 }
 
+# The slopes are binned, and their density is taken on a grid. Finer ones are more exact, and slower.
 _BINS = 400
 _GRID = 768
-_PLOTTED = 128
-_PAIRS_AT_ONCE = 2**20
+_PLOTTED = 128  # Points of the density that a certificate stores. It must divide _GRID.
+_PAIRS_AT_ONCE = 2**20  # Bounds the memory.
 
 
 @dataclass(frozen=True)
@@ -33,9 +38,9 @@ class LevelSet:
 
 
 def largest_slopes(q: Array, values: Array, noise: float = 0.0) -> Array:
-    """For each row j, the largest (|φⱼ − φₖ| − 2 noise) / ‖qⱼ − qₖ‖: equations (11) and (12).
+    """For each sample j, the largest (|φⱼ − φₖ| − 2 noise) / ‖qⱼ − qₖ‖: equations (11) and (12).
 
-    Rows with the same q have no slope between them.
+    Samples with the same q have no slope between them.
     """
     slopes = np.empty(len(q))
     step = max(_PAIRS_AT_ONCE // len(q), 1)
@@ -81,11 +86,11 @@ def level_set(
     The level set is where the density crosses `level`. With `from_zero` it is the whole interval from 0 to
     the last crossing, so that gaps among the small slopes do not widen the margin.
     """
-    centres, counts = _binned(slopes)
-    reach = bandwidth * _reach(kernel, level * bandwidth)
-    grid = np.linspace(centres[0] - reach, centres[-1] + reach, _GRID)
-    bumps = KERNELS[kernel]((grid - centres[:, None]) / bandwidth) / (len(slopes) * bandwidth)
-    density = counts @ bumps
+    inducing_points, counts = _binned(slopes)
+    radius = bandwidth * _kernel_radius(kernel, level * bandwidth)
+    grid = np.linspace(inducing_points[0] - radius, inducing_points[-1] + radius, _GRID)
+    kernels = KERNELS[kernel]((grid - inducing_points[:, None]) / bandwidth) / (len(slopes) * bandwidth)
+    density = counts @ kernels
     crossings = _crossings(grid, density, level)
     if not len(crossings):
         raise BadData(
@@ -93,7 +98,7 @@ def level_set(
             "set is empty. The level is a density, in units of 1/slope: lower it, or use method='auto'."
         )
     distances = []
-    for resampled in rng.multinomial(len(slopes), counts / len(slopes), size=bootstraps) @ bumps:
+    for resampled in rng.multinomial(len(slopes), counts / len(slopes), size=bootstraps) @ kernels:
         other = _crossings(grid, resampled, level)
         if not len(other):
             distances.append(np.ptp(grid))
@@ -109,7 +114,7 @@ def hausdorff(first: Array, second: Array) -> float:
     return float(max(gaps.min(axis=0).max(), gaps.min(axis=1).max()))
 
 
-def _reach(kernel: str, height: float) -> float:
+def _kernel_radius(kernel: str, height: float) -> float:
     """How many bandwidths out the kernel has fallen below `height`, with one to spare."""
     distances = np.arange(1.0, 600.0)
     return float(distances[KERNELS[kernel](distances) >= height].max(initial=0.0)) + 2

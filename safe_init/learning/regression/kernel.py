@@ -1,4 +1,4 @@
-"""The Matérn-5/2 kernel, the affine basis beside it, and the choice of rows to build on."""
+"""The Matérn-5/2 kernel, the affine basis that is fitted with it, and the choice of subsets of samples."""
 
 from collections.abc import Callable
 
@@ -10,9 +10,9 @@ from safe_init._util.arrays import Array, Mask
 
 Indices = NDArray[np.intp]
 
-SLOPE_VARIANCE = 5 / 3  # Of the unit process, along any unit direction.
+DERIVATIVE_VARIANCE = 5 / 3  # Of the unit process, along any unit direction.
 _RANK_TOLERANCE = 1e-6  # Columns that agree to float32's precision count as one.
-_CHUNK = 256  # Rows at a time: their kernel block then stays in the cache.
+_CHUNK = 256  # Samples at a time. More saves Python's overhead, but the kernel block leaves the cache.
 
 
 def matern(a: Array, b: Array) -> Array:
@@ -34,11 +34,11 @@ def matern_with_rate(a: Array, b: Array) -> tuple[Array, Array]:
     rate *= decay
     kernel *= decay
     kernel += rate
-    rate *= -SLOPE_VARIANCE
+    rate *= -DERIVATIVE_VARIANCE
     return kernel, rate
 
 
-def matern_slopes(a: Array, b: Array) -> Array:
+def matern_gradient(a: Array, b: Array) -> Array:
     """∂k/∂a, with axes (row of a, coordinate, row of b)."""
     return matern_with_rate(a, b)[1][:, None, :] * (a[:, :, None] - b.T)
 
@@ -50,6 +50,7 @@ def _decay(t: Array) -> Array:
 
 
 def used_inputs(W: Array) -> Mask:
+    """Which columns of W are not zero."""
     return np.count_nonzero(W, axis=0) > 0
 
 
@@ -58,9 +59,9 @@ def with_constant(z: Array) -> Array:
 
 
 def affine_basis(z: Array) -> tuple[Array, Array]:
-    """(H, T): orthonormal columns H that span the affine functions on these rows, and [1 z] T = [H, ≈0].
+    """(H, T): orthonormal columns H that span the affine functions on the samples, and [1 z] T = [H, ≈0].
 
-    T's further columns are the combinations that the rows do not excite. They are long, so that
+    T's further columns are the combinations that the samples do not excite. They are long, so that
     the uncertainty along them comes out large.
     """
     design = with_constant(z)
@@ -76,13 +77,13 @@ def whitening(z: Array) -> Array:
     return (axes / np.sqrt(np.maximum(variances, 1e-6 * variances[-1] + 1e-30))).T
 
 
-def spread_rows(points: Array, count: int) -> Indices:
-    """Up to `count` rows, each as far as can be from those before it."""
+def farthest_point_sample(points: Array, count: int) -> Indices:
+    """The indices of up to `count` points, each the farthest from those before it."""
     chosen = [0]
     gaps = np.full(len(points), np.inf)
     while len(chosen) < count:
         np.minimum(gaps, cdist(points[chosen[-1], None], points, "sqeuclidean")[0], out=gaps)
-        # On a grid many rows tie, and rounding must not be what picks among them.
+        # On a grid many points tie, and rounding must not be what picks among them.
         farthest = int((gaps >= (1 - 1e-4) * gaps.max()).argmax())
         if gaps[farthest] == 0:
             break
@@ -90,19 +91,20 @@ def spread_rows(points: Array, count: int) -> Indices:
     return np.array(chosen)
 
 
-def telling_rows(points: Array, residual: Array, count: int) -> Indices:
-    """`count` of the shuffled rows: most fill the space, some fit worst, the rest follow the density."""
+def informative_subset(points: Array, residual: Array, count: int) -> Indices:
+    """Indices of `count` of the shuffled points: most fill the space, some fit worst, the rest are random."""
     if len(points) <= count:
         return np.arange(len(points))
     worst = np.argsort(-np.abs(residual), kind="stable")[: count // 12]
-    ranked = np.concatenate([spread_rows(points, count * 3 // 5), worst, np.arange(count)])
+    ranked = np.concatenate([farthest_point_sample(points, count * 3 // 5), worst, np.arange(count)])
     _, first = np.unique(ranked, return_index=True)
     return ranked[np.sort(first)[:count]]
 
 
-def squares(rows: Array) -> Array:
+def squared_norms(rows: Array) -> Array:
     return np.einsum("ij,ij->i", rows, rows)
 
 
 def in_chunks(function: Callable[[Array], Array], z: Array) -> Array:
+    """`function(z)`, computed a few samples at a time."""
     return np.concatenate([function(z[start : start + _CHUNK]) for start in range(0, len(z) or 1, _CHUNK)])

@@ -150,6 +150,8 @@ def test_the_bound_is_the_larger_of_slopes_and_gradient():
         ({"domain": (1, -1)}, "below its high"),
         ({"domain": (5, 6)}, "No row"),
         ({"method": "best"}, "method must be"),
+        *(({"seed": seed}, "seed must be a whole number") for seed in (-1, 0.5, "0", [1], np.nan)),
+        ({"method": "paper", "seed": -1}, "seed must be a whole number"),
         ({"beta": 1}, "beta must be"),
         ({"level": 1e-3}, "belong to method='paper'"),
         ({"method": "paper", "level": 0}, "level must be"),

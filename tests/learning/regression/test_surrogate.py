@@ -146,6 +146,6 @@ def test_is_unsure_where_the_rows_do_not_go():
 def test_the_likelihood_has_the_stated_derivatives():
     z, W = uniform(40, 3), uniform(2, 3, seed=2)
     search = ARDOptimizer(z, z, np.sin(3 * z[:, 0]))
-    _, by_W, by_ridge = search._cost_and_slopes(W, -3.0)
-    numeric = approx_fprime(np.r_[W.ravel(), -3], lambda v: search._metric(v[:6].reshape(2, 3), v[6]).cost)
+    _, by_W, by_ridge = search._cost_and_gradient(W, -3.0)
+    numeric = approx_fprime(np.r_[W.ravel(), -3], lambda v: search._evaluate(v[:6].reshape(2, 3), v[6]).cost)
     assert np.r_[by_W.ravel(), by_ridge] == pytest.approx(numeric, abs=1e-3)
