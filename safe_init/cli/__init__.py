@@ -6,8 +6,9 @@ import sys
 import warnings
 from collections.abc import Sequence
 
+from safe_init._util.text import printable
 from safe_init.cli.arguments import BAD_INPUT, INTERRUPTED, NOT_CERTIFIED, parse
-from safe_init.errors import NotCertifiable, SafeInitError
+from safe_init.errors import MAX_MESSAGE_LENGTH, NotCertifiable, SafeInitError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -39,5 +40,6 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _report(kind: str, message: object) -> None:
+    """Print one line. The message may come from another library, or quote a file's name."""
     line = " ".join(part.strip() for part in str(message).splitlines())
-    print(f"safe-init: {kind}: {line}", file=sys.stderr)
+    print(f"safe-init: {kind}: {printable(line, MAX_MESSAGE_LENGTH)}", file=sys.stderr)

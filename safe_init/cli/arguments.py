@@ -6,7 +6,9 @@ from importlib import import_module
 from importlib.metadata import version
 from typing import Any, NoReturn
 
+from safe_init._util.text import printable
 from safe_init.bench import command as bench
+from safe_init.errors import MAX_MESSAGE_LENGTH
 
 # Python itself exits with 1 on a crash, so 1 means nothing else.
 BAD_INPUT, NOT_CERTIFIED, INTERRUPTED = 2, 3, 130
@@ -43,17 +45,19 @@ a config file:
   [prior]                          # optional: A, B, G, Cq, Dq"""
 
 _LOGS = (
-    "CSV, TSV, Parquet, Excel, .npz or .mat files, a saved Archive, or a local Minari data set "
-    "(its folder, or minari:ID)"
+    "CSV, TSV, Parquet, Excel, .npz or .mat files, a folder of Parquet files, a saved Archive, or a local "
+    "Minari data set (its folder, or minari:ID)"
 )
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
+        message = printable(message, MAX_MESSAGE_LENGTH)
         self.exit(BAD_INPUT, f"safe-init: error: {message} (see {self.prog} --help)\n")
 
 
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    """The parsed arguments, whose `run` is the command. Exits on a mistake, or after printing help."""
     parser = _build_parser()
     # argparse leaves over any log that follows an option.
     args, extra = parser.parse_known_args(argv)

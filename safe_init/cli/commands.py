@@ -1,12 +1,14 @@
 """What each command does. Each saves before it prints, so that a closed pipe loses nothing."""
 
 from argparse import Namespace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 import safe_init
 from safe_init._util.files import write_atomically
+from safe_init._util.text import listing, printable
 from safe_init.certificate import Certificate
 from safe_init.cli.config import LogTable, load_config
 from safe_init.cli.files import check_output, read_archive
@@ -16,18 +18,20 @@ from safe_init.errors import BadData, NotCertifiable
 from safe_init.evidence import RISK_CONFIDENCE
 
 _PICTURE_FORMATS = (".png", ".pdf", ".svg")
+_LONGEST_PATH = 400
 
 
 def inspect(args: Namespace) -> int:
+    """Print what is read from the logs and the config, and save the transitions if asked."""
     check_output(args.output, [*args.logs, args.config])
     config = load_config(Path(args.config))
     archive = read_archive(args.logs, config.log)
     constraints = certify_arguments(config, archive)["constraints"]
     if args.output:
         archive.save(args.output)
-    names = archive.state_names + archive.action_names
+    names = [printable(name) for name in archive.state_names + archive.action_names]
     width = max(len(name) for name in ("column", *names))
-    print(_count(archive))
+    print(_reading_report(archive))
     print(f"  {'column':<{width}}  role  {'least':>12}{'mean':>12}{'most':>12}")
     for i, (name, values) in enumerate(zip(names, np.hstack([archive.x, archive.u]).T, strict=True)):
         role = "state " if i < archive.n_states else "action"
@@ -40,30 +44,38 @@ def inspect(args: Namespace) -> int:
 
 
 def certify(args: Namespace) -> int:
+    """Learn a model from the logs, print its certificate, and save that if asked."""
     check_output(args.output, [*args.logs, args.config])
     config = load_config(Path(args.config))
     archive = read_archive(args.logs, config.log)
     arguments = certify_arguments(config, archive)
-    print(_count(archive))
+    print(_reading_report(archive))
     certificate = safe_init.certify(archive, **arguments)
     if args.output:
         certificate.save(args.output)
     print(certificate)
-    print(f"Saved {args.output}." if args.output else "Not saved: add -o certificate.json to keep it.")
+    print(
+        f"Saved {printable(args.output, _LONGEST_PATH)}."
+        if args.output
+        else "Not saved: add -o certificate.json to keep it."
+    )
     return 0
 
 
 def verify(args: Namespace) -> int:
+    """Check a certificate's proof, and compare any logs with its model."""
     certificate = Certificate.load(args.certificate)
     archive = _logs_for(certificate, args)
-    print(f"{args.certificate} holds: every plant that fits its model keeps the constraints.")
+    name = printable(args.certificate, _LONGEST_PATH)
+    print(f"{name} holds: every plant that fits its model keeps the constraints.")
     if archive is not None:
-        print(_count(archive))
+        print(_reading_report(archive))
         _compare(certificate, archive)
     return 0
 
 
 def show(args: Namespace) -> int:
+    """Print a certificate, and draw it over any logs."""
     from safe_init.plots import plot_certificate
 
     certificate = Certificate.load(args.certificate)
@@ -77,17 +89,30 @@ def show(args: Namespace) -> int:
     with write_atomically(output) as file:
         figure.savefig(file, format=suffix[1:], dpi=110)
     if archive is not None:
-        print(_count(archive))
+        print(_reading_report(archive))
     print(certificate)
-    print(f"Saved {output}.")
+    print(f"Saved {printable(output, _LONGEST_PATH)}.")
     return 0
 
 
-def _count(archive: Archive) -> str:
+def _reading_report(archive: Archive) -> str:
+    """How many transitions the logs gave, and by which clock their time steps were checked."""
     if not len(archive):
         raise BadData("The log holds no transitions.")
     step = "" if archive.dt is None else f", {archive.dt:g} s each"
-    return f"Read {len(archive):,} transitions{step}; skipped {archive.skipped:,} rows."
+    lines = [f"Read {len(archive):,} transitions{step}; skipped {archive.skipped:,} rows."]
+    clocks = [name for name in archive.clocks if name is not None]
+    if clocks:
+        no_unit = " Its unit is not shown, so the time step is unset: give dt in [log]." * (
+            archive.dt is None
+        )
+        lines.append(f"Clock: {listing(clocks)}.{no_unit}")
+    if None in archive.clocks:
+        where = " in some of the logs" if clocks else ""
+        lines.append(
+            f"No clock was used{where}, so gaps in time go unseen. If there is one, give time in [log]."
+        )
+    return "\n".join(lines)
 
 
 def _logs_for(certificate: Certificate, args: Namespace) -> Archive | None:
@@ -97,28 +122,29 @@ def _logs_for(certificate: Certificate, args: Namespace) -> Archive | None:
         return None
     named = LogTable(state=list(certificate.state_names), action=list(certificate.action_names))
     archive = read_archive(args.logs, config.log if config else None, named)
-    x, u = np.empty((0, certificate.model.n_states)), np.empty((0, certificate.model.n_inputs))
+    x, u = np.empty((0, certificate.n_states)), np.empty((0, certificate.n_inputs))
     expected = Archive(x, u, x, state_names=named.state, action_names=named.action, dt=certificate.dt)
     try:
-        return archive + expected
+        joined = archive + expected
     except BadData as error:
         raise BadData(f"The log is not of the kind that {args.certificate} was made from. {error}") from error
+    return replace(joined, dt=archive.dt)
 
 
 def _compare(certificate: Certificate, archive: Archive) -> None:
+    """Refuse if more steps leave the model than its risk explains, by a one-sided binomial test."""
     from scipy.stats import binom
 
-    if certificate.model.continuous:
-        raise BadData("The certificate is for continuous time, so logged steps cannot be compared with it.")
-    steps = archive[archive.within(certificate.limits)]
-    if not len(steps):
+    # Every row is checked, in the log's order, since a model with memory needs the steps before each.
+    fits = certificate.check(archive)[archive.within(certificate.limits)]
+    if not len(fits):
         raise BadData("No step of the log starts within the certificate's limits, so it shows nothing.")
-    misfits = int((~certificate.explains(steps.x, steps.u, steps.x_next)).sum())
-    found = f"{misfits:,} of the {len(steps):,} steps within the limits do not fit the model"
+    misfits = int((~fits).sum())
+    found = f"{misfits:,} of the {len(fits):,} steps within the limits do not fit the model"
     risk = certificate.risk or 0.0
-    if misfits > binom.ppf(RISK_CONFIDENCE, len(steps), risk):
+    if misfits > binom.ppf(RISK_CONFIDENCE, len(fits), risk):
         raise NotCertifiable(
             f"{found}, which is more than a risk of {risk:.3g} a step explains. The plant or its use has "
             "changed: certify again, with this log."
         )
-    print(f"{found} ({misfits / len(steps):.3g}), which agrees with a risk of {risk:.3g} a step.")
+    print(f"{found} ({misfits / len(fits):.3g}), which agrees with a risk of {risk:.3g} a step.")

@@ -1,6 +1,7 @@
 """The config file: its tables, their keys, and errors that say how to mend them."""
 
 import difflib
+import io
 import math
 import re
 import tomllib
@@ -10,6 +11,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from safe_init._util.text import printable, quoted
 from safe_init.errors import BadData
 
 MAX_BYTES = 10_000_000
@@ -47,11 +49,15 @@ class LogTable(_Table):
 
 
 class Range(_Table):
+    """The limits of one column."""
+
     min: float = Field(default=-math.inf, description="a number")
     max: float = Field(default=math.inf, description="a number")
 
 
 class MixedLimit(Range):
+    """The limits of a weighted sum of columns."""
+
     weights: dict[str, float] = Field(description="numbers by name, such as { angle = 1, volts = 0.1 }")
 
 
@@ -80,6 +86,8 @@ class CertifyTable(_Table):
 
 @dataclass(frozen=True)
 class Config:
+    """A config file's tables, with columns still given by name."""
+
     path: Path
     log: LogTable | None
     limits: dict[str, Range]
@@ -94,15 +102,19 @@ T = TypeVar("T", bound=_Table)
 
 
 def load_config(path: Path) -> Config:
-    if path.stat().st_size > MAX_BYTES:
+    """The config in a TOML file, with every key and type checked."""
+    with open(path, "rb") as file:
+        content = file.read(MAX_BYTES + 1)
+    if len(content) > MAX_BYTES:
         raise BadData(f"{path} has more than {MAX_BYTES:,} bytes, which is the limit for a config file.")
+    # A byte that is not UTF-8 does no harm in a comment. Anywhere else, it matches no key and no column.
+    text = io.TextIOWrapper(io.BytesIO(content), encoding="utf-8-sig", errors="replace").read()
     try:
-        text = path.read_text(encoding="utf-8-sig")
         return _config(path, tomllib.loads(text))
-    except UnicodeDecodeError as error:
-        raise BadData(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
     except tomllib.TOMLDecodeError as error:
         raise BadData(f"{path} is not valid TOML: {error}{_quoted_line(text, str(error))}") from error
+    except RecursionError:
+        raise BadData(f"{path} nests its lists or tables too deeply.") from None
     except BadData as error:
         raise BadData(f"{path}: {error}") from error
 
@@ -110,15 +122,17 @@ def load_config(path: Path) -> Config:
 def suggestion(word: str, known: list[str]) -> str:
     """The end of a message about a `word` that is not among the `known` ones."""
     by_lower = {name.lower(): name for name in known}
-    close = difflib.get_close_matches(word.lower(), by_lower, n=1)
-    return f"Did you mean {by_lower[close[0]]!r}?" if close else f"Choose from {', '.join(known)}."
+    close = difflib.get_close_matches(printable(word).lower(), by_lower, n=1)
+    return f"Did you mean {quoted(by_lower[close[0]])}?" if close else f"Choose from {', '.join(known)}."
 
 
 def _quoted_line(text: str, message: str) -> str:
     place = re.search(r"at line (\d+)", message)
     line = text.split("\n")[int(place[1]) - 1] if place else text.rstrip().rpartition("\n")[2]
     is_lagged_key = "[-" in line.partition("=")[0]
-    return f", in {line[:80]!r}." + ' A name such as "th[-1]" needs quotes.' * is_lagged_key
+    if "\0" in line or "\ufffd" in line:
+        return ". It is not UTF-8 text: save it as UTF-8."
+    return f", in {quoted(line)}." + ' A name such as "th[-1]" needs quotes.' * is_lagged_key
 
 
 def _config(path: Path, document: dict[str, Any]) -> Config:

@@ -14,24 +14,24 @@ from safe_init.data.minari_sets import is_minari
 from safe_init.errors import BadData
 
 
-def read_archive(logs: Sequence[str], columns: LogTable | None, usual: LogTable | None = None) -> Archive:
-    """The logs as one archive. Without `columns`, one that does not describe itself is read by `usual`."""
+def read_archive(logs: Sequence[str], columns: LogTable | None, default: LogTable | None = None) -> Archive:
+    """The logs as one archive. Without `columns`, one that does not describe itself is read by `default`."""
     if columns is not None:
         return read_log(logs, **columns.model_dump())
-    return reduce(add, (_read_alone(log, usual) for log in logs))
+    return reduce(add, (_read_without_config(log, default) for log in logs))
 
 
-def _read_alone(log: str, usual: LogTable | None) -> Archive:
+def _read_without_config(log: str, default: LogTable | None) -> Archive:
     if _is_saved_archive(log):
         return Archive.load(log)
     if is_minari(log):
         return read_minari(log)
-    if usual is None:
+    if default is None:
         os.stat(log)  # A missing file is the likelier mistake.
         raise BadData(
             f"To read {log}, the config needs a [log] table that lists the state and action columns."
         )
-    return read_log(log, **usual.model_dump())
+    return read_log(log, **default.model_dump())
 
 
 def _is_saved_archive(log: str) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 
 from safe_init.cli.config import Config, Range, suggestion
 from safe_init.data.archive import Archive
-from safe_init.data.tables.names import array_of, folded, split_shift
+from safe_init.data.tables.names import array_of, normalize_name, split_shift
 from safe_init.errors import BadData
 from safe_init.models.prior import Prior
 from safe_init.sets.constraints import Constraints
@@ -16,6 +16,7 @@ T = TypeVar("T")
 
 
 def certify_arguments(config: Config, archive: Archive) -> dict[str, Any]:
+    """Every keyword argument of `certify` that the config sets, and the constraints."""
     try:
         return {"constraints": _constraints(config, archive)} | _options(config, archive)
     except BadData as error:
@@ -29,7 +30,7 @@ def _constraints(config: Config, archive: Archive) -> Constraints:
     for limit in config.mixed_limits:
         weights = np.zeros(len(names))
         for name, weight in limit.weights.items():
-            weights[names.index(_spelled("[[mixed_limits]]", name, names))] += weight
+            weights[names.index(_known_name("[[mixed_limits]]", name, names))] += weight
         if not weights.any():
             raise BadData("the weights of a mixed limit are all zero.")
         normals.append(weights)
@@ -56,18 +57,18 @@ def _options(config: Config, archive: Archive) -> dict[str, Any]:
 
 def _by_name(place: str, values: Mapping[str, T], names: Sequence[str], default: T) -> list[T]:
     """One value for each name: its own, or that of the column it lags, or that of its array."""
-    kin = [(name, stem := split_shift(name)[0], array_of(stem)) for name in names]
-    known = list(dict.fromkeys(name for family in kin for name in family))
+    aliases = [(name, stem := split_shift(name)[0], array_of(stem)) for name in names]
+    known = list(dict.fromkeys(name for choices in aliases for name in choices))
     given: dict[str, T] = {}
     for key, value in values.items():
-        if (name := _spelled(place, key, known)) in given:
+        if (name := _known_name(place, key, known)) in given:
             raise BadData(f"{place} names {name!r} twice.")
         given[name] = value
-    return [next((given[name] for name in family if name in given), default) for family in kin]
+    return [next((given[name] for name in choices if name in given), default) for choices in aliases]
 
 
-def _spelled(place: str, key: str, known: Sequence[str]) -> str:
-    alike = [key] if key in known else [name for name in known if folded(name) == folded(key)]
+def _known_name(place: str, key: str, known: Sequence[str]) -> str:
+    alike = [key] if key in known else [name for name in known if normalize_name(name) == normalize_name(key)]
     if len(alike) != 1:
         raise BadData(
             f"{place} names {key!r}, which is not among its columns. {suggestion(key, list(known))}"

@@ -1,1 +1,1 @@
-"""Transitions: recording, collecting, reading and auditing them."""
+"""Transitions: the archive that holds them, its audit, and the readers of logs."""

@@ -1,4 +1,4 @@
-"""Logged transitions."""
+"""The transitions (x, u, x⁺) from which a model is learned, and the file that stores them."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import partial
+from tokenize import TokenError
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,9 @@ from numpy.typing import ArrayLike
 
 from safe_init._util.arrays import Array, Mask, freeze, matrix, numbers, show, vector
 from safe_init._util.files import write_atomically
+from safe_init._util.text import listing, quoted
+from safe_init.data.limits import MAX_UNPACKED_BYTES, check_size
+from safe_init.data.npz import load_arrays
 from safe_init.errors import BadData
 from safe_init.sets.constraints import Constraints
 from safe_init.sets.polytope import satisfied
@@ -24,20 +28,39 @@ FORMAT = "safe-init-rl archive"
 VERSION = 1
 
 # Two logs of one rig give slightly different estimates of its time step.
-_SAME_TIME_STEP = 1e-2
+TIME_STEP_TOLERANCE = 1e-2
+
+_TABLES = ("x", "u", "x_next")
+_DETAILS = ("state_names", "action_names", "dt", "action_bounds", "skipped")
+_LARGEST_DETAIL = 1_000_000  # Entries. Details become Python lists, which take far more memory than arrays.
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
 class Archive:
     """N transitions: in state `x[i]` the plant executed `u[i]` and went to `x_next[i]`.
 
-    The rows need not follow one another, and a flat array is one column. `dt` is the time step in seconds,
-    `action_bounds` the (low, high) of the action space that was recorded, and `skipped` counts the rows of
-    the source that gave no transition.
+    An archive is immutable, and its rows need not follow one another. `archive[rows]` picks some, and
+    `first + second` joins two. Each argument is also an attribute.
 
-    >>> archive = Archive([0.0, 0.5], [1.0, -1.0], [0.5, 0.0], state_names=["level"])
-    >>> len(archive + archive[archive.u[:, 0] > 0])
-    3
+    Args:
+        x: the states, N × n. A flat array is one column.
+        u: the actions that the plant executed, N × m.
+        x_next: the states one step later, N × n.
+        state_names: a name for each state. The default is `x0`, `x1` and so on.
+        action_names: a name for each action. The default is `u0`, `u1` and so on.
+        dt: the time step in seconds, if it is known.
+        action_bounds: the `(low, high)` of the action space that was recorded.
+        skipped: how many rows of the source gave no transition.
+        clocks: the names of the clocks by which `read_log` checked the time steps, with None for a log that
+            had none. It reports on the reading, and `save` does not store it.
+
+    Raises:
+        BadData: the shapes or names do not fit one another, or a value is not finite.
+
+    Example:
+        >>> archive = Archive([0.0, 0.5], [1.0, -1.0], [0.5, 0.0], state_names=["level"])
+        >>> archive + archive[archive.u[:, 0] > 0]
+        Archive(3 transitions, states ['level'], actions ['u0'])
     """
 
     x: Array
@@ -48,6 +71,7 @@ class Archive:
     dt: float | None
     action_bounds: tuple[Array, Array] | None
     skipped: int
+    clocks: tuple[str | None, ...]
 
     def __init__(
         self,
@@ -60,6 +84,7 @@ class Archive:
         dt: float | None = None,
         action_bounds: tuple[ArrayLike, ArrayLike] | None = None,
         skipped: int = 0,
+        clocks: Sequence[str | None] = (),
     ) -> None:
         x, u, x_next = matrix("x", x), matrix("u", u), matrix("x_next", x_next)
         if x.shape != x_next.shape or len(u) != len(x):
@@ -81,14 +106,17 @@ class Archive:
             dt=None if dt is None else _time_step(dt),
             action_bounds=None if action_bounds is None else _bounds(action_bounds, u.shape[1]),
             skipped=int(skipped),
+            clocks=tuple(dict.fromkeys(clocks)),
         )
 
     @property
     def n_states(self) -> int:
+        """The number of columns of `x`."""
         return self.x.shape[1]
 
     @property
     def n_inputs(self) -> int:
+        """The number of columns of `u`."""
         return self.u.shape[1]
 
     def __len__(self) -> int:
@@ -119,6 +147,7 @@ class Archive:
             dt=_shared_time_step(self.dt, other.dt),
             action_bounds=_shared_bounds(self.action_bounds, other.action_bounds),
             skipped=self.skipped + other.skipped,
+            clocks=self.clocks + other.clocks,
         )
 
     def __radd__(self, other: int) -> Archive:
@@ -132,25 +161,70 @@ class Archive:
     def __repr__(self) -> str:
         step = "" if self.dt is None else f", dt={self.dt:g}"
         skipped = f", {self.skipped} rows skipped" if self.skipped else ""
-        names = f"states {list(self.state_names)}, actions {list(self.action_names)}"
-        return f"Archive({len(self)} transitions, {names}{step}{skipped})"
+        clocks = "".join(", no clock" if name is None else f", clock {quoted(name)}" for name in self.clocks)
+        names = f"states [{listing(self.state_names)}], actions [{listing(self.action_names)}]"
+        return f"Archive({len(self)} transitions, {names}{step}{clocks}{skipped})"
 
     def within(self, constraints: Constraints) -> Mask:
-        """Which rows have (x, u) within the constraints, up to rounding: float32(0.1) is above 0.1."""
+        """Which rows have (x, u) within the constraints, up to rounding: float32(0.1) is above 0.1.
+
+        Args:
+            constraints: limits on the same states and actions.
+
+        Returns:
+            A truth value for each row.
+
+        Raises:
+            BadData: the constraints have other sizes.
+
+        Example:
+            >>> Archive([0.0, 2.0], [1.0, 0.0], [2.0, 2.0]).within(si.Constraints.box(-1, 1, -1, 1)).tolist()
+            [True, False]
+        """
+        constraints.require_sizes(self.n_states, self.n_inputs, "the archive")
         rounding = 1e-7 * np.abs(constraints.b)
         return satisfied(constraints.normals, constraints.b + rounding, np.hstack([self.x, self.u]))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write an `.npz` file to exactly `path`. A failed write leaves the earlier file whole."""
-        members: dict[str, Any] = {
-            name: [] if value is None else value for name, value in self._fields().items()
-        }
+        """Write an `.npz` file. A failed write leaves the earlier file whole.
+
+        Args:
+            path: the file, to which no ending is added.
+
+        Raises:
+            BadData: the archive holds more than the 2 GB that `load` reads. Save slices of it.
+            OSError: the file cannot be written.
+
+        Example:
+            >>> Archive([0.0], [1.0], [0.5], dt=0.1).save("steps.npz")
+        """
+        members: dict[str, Any] = {name: getattr(self, name) for name in _TABLES + _DETAILS}
+        members = {name: np.asarray([] if value is None else value) for name, value in members.items()}
+        header_room = 4096
+        size = sum(array.nbytes for array in members.values()) + header_room
+        check_size("The archive", size, MAX_UNPACKED_BYTES, "bytes")
         with write_atomically(path) as file:
             np.savez_compressed(file, allow_pickle=False, format=FORMAT, version=VERSION, **members)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Archive:
-        """Read a file that `save` wrote."""
+        """Read a file that `save` wrote, in this release or an earlier one.
+
+        Args:
+            path: the file.
+
+        Returns:
+            The archive.
+
+        Raises:
+            BadData: the file is damaged, of another kind or a newer format, or unpacks to more than 2 GB.
+            OSError: it cannot be opened.
+
+        Example:
+            >>> Archive([0.0], [1.0], [0.5], dt=0.1).save("steps.npz")
+            >>> Archive.load("steps.npz").dt
+            0.1
+        """
         stored = _read_arrays(path)
         if stored.pop("format", None) != FORMAT:
             raise BadData(f"{path} was not written by Archive.save; read_log reads other files.")
@@ -160,7 +234,7 @@ class Archive:
                 f"{path} has archive format {version}, but this version of safe-init-rl reads format "
                 f"{VERSION}. If the file is newer, upgrade."
             )
-        if odd := stored.keys() ^ {field.name for field in fields(cls)}:
+        if odd := stored.keys() ^ {*_TABLES, *_DETAILS}:
             raise BadData(f"{path} is damaged: {sorted(odd)} missing or unexpected.")
         stored.update({name: None for name in ("dt", "action_bounds") if stored[name] == []})
         try:
@@ -176,12 +250,29 @@ def _read_arrays(path: str | os.PathLike[str]) -> dict[str, Any]:
     """The members of an `.npz` file: tables as arrays, and anything smaller as Python values."""
     with open(path, "rb") as file:
         try:
-            with np.lib.npyio.NpzFile(file, allow_pickle=False) as members:
-                arrays = {name: np.asarray(member) for name, member in members.items()}
-        except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, OSError, RuntimeError) as error:
+            arrays = load_arrays(file, path, MAX_UNPACKED_BYTES)
+        except BadData:
+            raise
+        except (
+            zipfile.BadZipFile,
+            zlib.error,
+            TokenError,
+            ValueError,
+            EOFError,
+            OSError,
+            RuntimeError,
+        ) as error:
             raise BadData(f"{path} is damaged, or is not an .npz archive: {error}") from error
-    tables = {"x", "u", "x_next"}
-    return {name: array if name in tables else array.tolist() for name, array in arrays.items()}
+    if "format" not in arrays:
+        return {}
+    stored = {}
+    for name, array in arrays.items():
+        if array is None:
+            raise BadData(f"{path} is damaged: {quoted(name)} is pickled, and a pickle could run code.")
+        if name not in _TABLES and math.prod(max(length, 1) for length in array.shape) > _LARGEST_DETAIL:
+            raise BadData(f"{path} is damaged: {quoted(name)} has the shape {array.shape}.")
+        stored[name] = array if name in _TABLES else array.tolist()
+    return stored
 
 
 def _default_names(letter: str, size: int) -> tuple[str, ...]:
@@ -224,7 +315,7 @@ def _shared_names(first: tuple[str, ...], second: tuple[str, ...], letter: str) 
 
 
 def _shared_time_step(first: float | None, second: float | None) -> float | None:
-    if first and second and not math.isclose(first, second, rel_tol=_SAME_TIME_STEP):
+    if first and second and not math.isclose(first, second, rel_tol=TIME_STEP_TOLERANCE):
         raise BadData(f"Archives with different time steps cannot be joined: {first:g} s and {second:g} s.")
     return first or second
 

@@ -1,4 +1,4 @@
-"""Which columns of a log the user gave which meaning."""
+"""Which columns of a log are states, actions, labels of episodes and the clock."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from safe_init.data.tables.names import folded, split_shift
+from safe_init.data.clock import could_be_clock
+from safe_init.data.tables.names import normalize_name, spellings, split_shift
 from safe_init.data.tables.table import Table
 from safe_init.errors import BadData
 
@@ -16,12 +17,17 @@ END_FLAGS = (
     *("done", "terminated", "truncated", "terminal", "timeout"),
     *("dones", "terminations", "truncations", "terminals", "timeouts"),
 )
-_CLOCKS = ("time", "timestamp", "t")
-USUAL_NAMES = ("episode", *END_FLAGS, *_CLOCKS)
+
+
+def could_mark_breaks(name: str) -> bool:
+    """Whether a column is read unasked, since it is named like a label, an end flag or a clock."""
+    return not spellings(name).isdisjoint(("episode", *END_FLAGS)) or could_be_clock(name)
 
 
 @dataclass(frozen=True)
-class Roles:
+class ColumnRoles:
+    """The arguments of `read_log` that name columns."""
+
     state: tuple[str, ...]
     action: tuple[str, ...]
     next_state: tuple[str, ...]
@@ -29,14 +35,14 @@ class Roles:
     time: str | Literal[False] | None
 
     @classmethod
-    def of(
+    def from_arguments(
         cls,
         state: Names,
         action: Names,
         next_state: Names | None,
         episode: Names | Literal[False] | None,
         time: str | Literal[False] | None,
-    ) -> Roles:
+    ) -> ColumnRoles:
         if not (time is None or time is False or (isinstance(time, str) and time.strip())):
             raise BadData(f"time must be one column's name, or False for none, but is {time!r}.")
         return cls(
@@ -59,26 +65,28 @@ class Roles:
     def names(self) -> tuple[str, ...]:
         return self.signals + self.markers
 
-    def completed(self, table: Table) -> Roles:
-        """With the episode and time columns that the user did not name, but whose names say what they are."""
-        if self.next_state and not any(split_shift(name)[1] for name in self.signals):
-            return self  # Each row stands alone, in any order.
-        taken = {folded(split_shift(name)[0]) for name in self.names}
-        if "t" not in table.names:
-            taken.add("t")  # "T" is more often a temperature or a torque.
-        labels, flags, clocks = (
+    @property
+    def rows_stand_alone(self) -> bool:
+        """Whether each row is a whole transition, so that their order does not matter."""
+        return bool(self.next_state) and not any(split_shift(name)[1] for name in self.signals)
+
+    def with_usual_episodes(self, table: Table) -> ColumnRoles:
+        """With the episode columns that the user did not name, but whose names say what they are."""
+        if self.episode is not None or self.rows_stand_alone:
+            return self
+        taken = {normalize_name(split_shift(name)[0]) for name in self.names}
+        labels, flags = (
             tuple(name for name in usual if table.has(name) and name not in taken)
-            for usual in (["episode"], END_FLAGS, _CLOCKS)
+            for usual in (["episode"], END_FLAGS)
         )
-        return replace(
-            self,
-            episode=labels or flags if self.episode is None else self.episode,
-            time=clocks[0] if self.time is None and clocks else self.time,
-        )
+        return replace(self, episode=labels or flags)
 
 
 def _names(role: str, given: Names) -> tuple[str, ...]:
     names = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
     if not names or not all(isinstance(name, str) and name.strip() for name in names):
-        raise BadData(f"{role} must list the names of one or more columns, but is {given!r}.")
+        raise BadData(
+            f"{role} must list the names of one or more columns, but is {given!r}. "
+            "In a file with no header, the first column is 'column[0]'."
+        )
     return names

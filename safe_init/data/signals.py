@@ -5,10 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from safe_init._util.arrays import Array, Mask
-from safe_init.data.roles import Roles
+from safe_init._util.text import quoted
+from safe_init.data.clock import find_clock
+from safe_init.data.roles import ColumnRoles
 from safe_init.data.tables.cells import read_numbers
-from safe_init.data.tables.clock import holds_numbers
 from safe_init.data.tables.names import split_shift
+from safe_init.data.tables.stamps import holds_numbers
 from safe_init.data.tables.table import Table
 from safe_init.errors import BadData
 
@@ -20,9 +22,9 @@ class _Signal(NamedTuple):
 
 
 class Signals:
-    """Every window of `span` + 1 rows is one candidate transition."""
+    """The columns in use, as numbers. Every window of `span` + 1 rows is one candidate transition."""
 
-    def __init__(self, table: Table, roles: Roles, decimal: str | None) -> None:
+    def __init__(self, table: Table, roles: ColumnRoles, decimal: str | None) -> None:
         self._table = table
         self._x, self._u, given = (
             [signal for name in names for signal in _resolve(table, name)]
@@ -38,8 +40,11 @@ class Signals:
         self.action_names = [signal.name for signal in self._u]
 
         episodes = [table.find_one(name) for name in roles.episode or ()]
-        clocks = [table.find_one(roles.time)] if roles.time else []
         columns = [signal.column for signal in used]
+        self.clock = table.find_one(roles.time) if roles.time else None
+        if roles.time is None and not roles.rows_stand_alone:
+            self.clock = find_clock(table, columns + episodes, decimal)
+        clocks = [] if self.clock is None else [self.clock]
         self._check_lengths(columns + clocks, episodes)
         self.values = read_numbers(
             table, columns + [i for i in clocks if holds_numbers(table.columns[i])], decimal
@@ -55,8 +60,9 @@ class Signals:
         run = np.r_[0, np.cumsum(~linked)]
         return run[: self._n_windows] == run[self.span : self.span + self._n_windows]
 
-    def empty_columns(self) -> list[str]:
-        return [self._table.names[i] for i, values in self.values.items() if np.isnan(values).all()]
+    def count_values(self) -> dict[str, int]:
+        """For each column in use, by its name in quotes, how many rows have a value."""
+        return {quoted(self._table.names[i]): int(np.isfinite(v).sum()) for i, v in self.values.items()}
 
     @property
     def _parts(self) -> tuple[list[_Signal], ...]:

@@ -217,6 +217,52 @@ def test_verify_notices_another_plant(run):
     assert "different columns" in run("verify", "tank.json", "tank.csv", "-c", "swapped.toml", code=2)
 
 
+@pytest.mark.parametrize(
+    ("clock", "report"),
+    [
+        ("Time (ms)", "Read 2 transitions, 0.02 s each; skipped 1 rows.\nClock: 'Time (ms)'.\n"),
+        ("timestamp", "Read 2 transitions; skipped 1 rows.\nClock: 'timestamp'. Its unit is not shown"),
+        ("other", "Read 3 transitions; skipped 0 rows.\nNo clock was used,"),
+    ],
+)
+def test_the_report_names_the_clock(run, clock, report):
+    Path("short.csv").write_text(f"{clock},level,flow\n0,0,0\n20,0,0\n40,0,0\n500,0,0\n")
+    assert run("inspect", "short.csv", "-c", "tank.toml").startswith(report)
+
+
+def test_the_report_says_if_only_some_logs_have_a_clock(run):
+    Path("short.csv").write_text("t_ms,level,flow\n0,0,0\n20,0,0\n")
+    out = run("inspect", "short.csv", "tank.csv", "-c", "tank.toml")
+    assert "Clock: 't_ms'.\nNo clock was used in some of the logs" in out
+
+
+def test_names_are_printed_as_text(run):
+    si.Archive([0], [0], [0], state_names=["a\x1b[2J\nb\u202e"], action_names=["u" * 5000]).save("odd.npz")
+    Path("odd.toml").write_text('[limits]\n"a\\u001b[2J\\nb\\u202e" = [-1, 1]')
+    out = run("inspect", "odd.npz", "-c", "odd.toml")
+    assert r"a\x1b[2J\nb\u202e <= 1" in out
+    assert all(line.isprintable() and len(line) < 120 for line in out.split("\n"))
+    for argv in (("verify", "\x1b[2J"), ("verify", "x" * 5000), ("inspect", "a", "-c", "b", "--\x1b" * 2000)):
+        error = run(*argv, code=2)
+        assert error.rstrip("\n").isprintable()
+        assert len(error) <= 24 * 80
+
+
+def test_a_config_in_another_code_page(run):
+    Path("tank.toml").write_bytes(("# At 20 °C\n" + LOG + LIMITS).encode("cp1252"))
+    assert "level <= 1" in run("inspect", "tank.csv", "-c", "tank.toml")
+    for config in ((LOG + LIMITS).encode("utf-16"), (LOG.replace("level", "°C") + LIMITS).encode("cp1252")):
+        Path("tank.toml").write_bytes(config)
+        assert "not UTF-8" in run("inspect", "tank.csv", "-c", "tank.toml", code=2)
+
+
+def test_a_config_that_is_too_large_or_too_deep(run):
+    Path("tank.toml").write_text("a = " + "[" * 10_000)
+    assert "too deeply" in run("inspect", "tank.csv", "-c", "tank.toml", code=2)
+    os.truncate("tank.toml", 10_000_001)
+    assert "more than 10,000,000 bytes" in run("inspect", "tank.csv", "-c", "tank.toml", code=2)
+
+
 def test_options_may_come_before_the_logs(run):
     assert "Read 599" in run("verify", "tank.json", "-c", "tank.toml", "tank.csv")
 

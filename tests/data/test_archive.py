@@ -1,5 +1,6 @@
 import os
 import pickle
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -112,6 +113,38 @@ def test_edited_files_are_refused(change, cause, tmp_path):
         np.savez(tmp_path / "edited.npz", **dict(members) | change)
     with pytest.raises(BadData, match=cause):
         Archive.load(tmp_path / "edited.npz")
+
+
+@pytest.mark.parametrize(
+    ("name", "descr", "shape"),
+    [("x", "<f8", (10**10, 2)), ("state_names", "<U0", (10**10,)), ("dt", "<f8", (10**10, 0))],
+)
+def test_a_header_that_claims_too_much_is_refused_before_allocating(tmp_path, name, descr, shape):
+    with zipfile.ZipFile(FORMAT_1) as source, zipfile.ZipFile(tmp_path / "edited.npz", "w") as edited:
+        for member in set(source.namelist()) - {f"{name}.npy"}:
+            edited.writestr(member, source.read(member))
+        with edited.open(f"{name}.npy", "w") as file:
+            np.lib.format.write_array_header_1_0(
+                file, {"descr": descr, "fortran_order": False, "shape": shape}
+            )
+    with pytest.raises(BadData, match=rf"damaged.*'{name}.*shape \(10000000000,"):
+        Archive.load(tmp_path / "edited.npz")
+
+
+def test_no_archive_is_saved_that_is_too_large_to_load(tmp_path, monkeypatch):
+    sample(1000).save(tmp_path / "large.npz")
+    monkeypatch.setattr("safe_init.data.archive.MAX_UNPACKED_BYTES", 20_000)
+    with pytest.raises(BadData, match="more than 20,000 bytes when unpacked"):
+        Archive.load(tmp_path / "large.npz")
+    with pytest.raises(BadData, match="more than 20,000 bytes"):
+        sample(1000).save(tmp_path / "large.npz")
+    sample(390).save(tmp_path / "small.npz")
+    assert len(Archive.load(tmp_path / "small.npz")) == 390
+
+
+def test_names_are_shown_as_text():
+    assert repr(sample(state_names=["a\x1b[2J", "b" * 10_000])).isprintable()
+    assert len(repr(sample(state_names=["a", "b" * 10_000]))) < 200
 
 
 def test_a_file_that_lacks_a_member_is_refused(tmp_path):

@@ -59,11 +59,25 @@ def test_random_logs_against_a_plain_loop(seed):
     assert archive.dt == pytest.approx(0.02, rel=0.005)
 
 
-@pytest.mark.parametrize(
-    "labels", [["a", "a", "b", "b", None, None, "a", "a"], [1, 1, 2, 2, np.nan, np.nan, 1, 1]]
-)
-def test_episodes(labels):
+@pytest.mark.parametrize("missing", [None, np.nan, pd.NA, pd.NaT, "", "None", "null", "#N/A"])
+@pytest.mark.parametrize("dtype", [None, object, "category"])
+@pytest.mark.parametrize(("a", "b"), [("a", "b"), (1, 2)])
+def test_episodes_and_missing_labels(a, b, missing, dtype):
+    labels = pd.Series([a, a, b, b, missing, missing, a, a], dtype=dtype)
     assert starts(counting(run=labels), episode="run") == [0, 2, 6]
+
+
+def test_a_flag_that_is_written_only_where_it_is_set():
+    assert starts(counting(done=pd.Series([None, None, True, None, None], dtype=object))) == [0, 3]
+
+
+def test_signals_that_are_stamped_apart_are_read_once_they_are_aligned_as_advised():
+    states = pd.DataFrame({"time": 0.01 * np.arange(6), "x": np.arange(6)})
+    actions = pd.DataFrame({"time": 0.01 * np.arange(6) + 0.002, "u": 100 + np.arange(6)})
+    with pytest.raises(BadData, match=r"12 rows.*'x' in 6 and 'u' in 6.*merge_asof.*direction='nearest'"):
+        starts(pd.concat([states, actions]).sort_values("time"))
+    archive = read_log(pd.merge_asof(states, actions, on="time", direction="nearest"), state="x", action="u")
+    assert (archive.u - archive.x).ravel().tolist() == [100] * 5
 
 
 @pytest.mark.parametrize("kind", [int, bool, float, str, "boolean"])
@@ -194,7 +208,7 @@ def test_logs_at_different_rates_are_not_joined():
     ("options", "cause"),
     [
         ({"state": []}, "state must list"),
-        ({"state": [0]}, "state must list"),
+        ({"state": [0]}, r"state must list.*column\[0\]"),
         ({"state": ["x", "X"]}, "the same column"),
         ({"state": ["x", "u"]}, "the same column"),
         ({"state": "x[+1]"}, "in the future"),
@@ -211,6 +225,28 @@ def test_logs_at_different_rates_are_not_joined():
 def test_bad_arguments(options, cause):
     with pytest.raises(BadData, match=cause):
         read_log(counting(4), **{"state": "x", "action": "u"} | options)
+
+
+@pytest.mark.parametrize(
+    ("name", "state", "action", "columns", "clock", "dt"),
+    [
+        (
+            "tclab.txt",
+            "Temperature 1 (degC)",
+            "Heater 1 (%)",
+            (3, 1),
+            "Time (sec)",
+            pytest.approx(1, rel=0.01),
+        ),
+        ("cascaded_tanks.csv", "yEst", "uEst", (2, 0), None, None),
+        ("heat_exchanger.csv", "th", "q", (2, 1), "ts", None),
+    ],
+)
+def test_the_other_rigs(rig_logs, name, state, action, columns, clock, dt):
+    y, u = np.loadtxt(rig_logs / name, delimiter=",", skiprows=1, usecols=columns).T
+    archive = read_log(rig_logs / name, state=state, action=action)
+    np.testing.assert_array_equal(np.c_[archive.x, archive.u, archive.x_next], np.c_[y[:-1], u[:-1], y[1:]])
+    assert (archive.clocks, archive.dt) == ((clock,), dt)
 
 
 def test_the_unbalanced_disc(disc_log):

@@ -1,9 +1,12 @@
 """Data sets that Minari itself wrote."""
 
+import json
+
 import gymnasium as gym
 import numpy as np
 import pytest
 
+import safe_init as si
 from safe_init import BadData, read_log, read_minari
 from safe_init.cli import main
 
@@ -16,7 +19,7 @@ def _own_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
 
 
-def record(env, actions, episodes=3):
+def record(env, actions, episodes=3, with_spec=False):
     """The data set, and the (observation, action, next observation) of each step."""
     buffers, steps = [], []
     for seed in range(episodes):
@@ -33,7 +36,9 @@ def record(env, actions, episodes=3):
             )
         )
     spaces = {"observation_space": env.observation_space, "action_space": env.action_space}
-    return minari.create_dataset_from_buffers("rig/test-v0", buffers, **spaces), steps
+    return minari.create_dataset_from_buffers(
+        "rig/test-v0", buffers, env if with_spec else None, **spaces
+    ), steps
 
 
 def pendulum(torques=(0.5, -1, 2, 0)):
@@ -89,6 +94,47 @@ def test_actions_beyond_the_bounds_are_skipped():
     assert (archive.u.ravel().tolist(), archive.skipped) == ([0.5, -1] * 3, 3)
 
 
+class Guard(si.Shield):
+    pass
+
+
+def shielded(kind):
+    model = si.LureModel(A=0.5 * np.eye(3), B=[0, 0, 0.1], G=[0, 0, 1], Cq=[0, 1, 0], lipschitz=0.05)
+    return lambda env: kind(env, si.design(model, si.Constraints.box([-9] * 3, [9] * 3, -2, 2)))
+
+
+@pytest.mark.parametrize(
+    ("wrap", "name"),
+    [
+        (gym.wrappers.ClipAction, "ClipAction"),
+        (
+            lambda env: gym.wrappers.RecordEpisodeStatistics(gym.wrappers.StickyAction(env, 0.5)),
+            "StickyAction",
+        ),
+        (shielded(si.Shield), "Shield"),
+        (shielded(Guard), "Guard"),
+    ],
+)
+def test_proposed_actions_are_not_taken_for_executed_ones(wrap, name):
+    dataset, _ = record(wrap(gym.make("Pendulum-v1")), np.float32([[0.5]]), with_spec=True)
+    with pytest.raises(BadData, match=rf"recorded outside {name}.*{name}\(DataCollector"):
+        read_minari(dataset)
+
+
+def test_wrappers_that_leave_the_steps_alone_are_no_obstacle():
+    env = gym.wrappers.RecordEpisodeStatistics(gym.make("Pendulum-v1"))
+    assert len(read_minari(record(env, np.float32([[0.5]]), with_spec=True)[0])) == 3
+
+
+@pytest.mark.parametrize("key", ["total_episodes", "total_steps"])
+def test_a_data_set_that_claims_too_much_is_refused_unread(tmp_path, key):
+    pendulum()
+    path = tmp_path / "rig/test-v0/data/metadata.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {key: 10**12}))
+    with pytest.raises(BadData, match="more than 10,000,000"):
+        read_minari("rig/test-v0")
+
+
 def test_discrete_actions_are_refused():
     with pytest.raises(BadData, match="Discrete"):
         read_minari(record(gym.make("CartPole-v1"), [0, 1])[0])
@@ -97,5 +143,5 @@ def test_discrete_actions_are_refused():
 def test_what_is_not_here_is_not_fetched(tmp_path):
     with pytest.raises(BadData, match="not on this machine"):
         read_minari("rig/absent-v0")
-    with pytest.raises(BadData, match="not that of a Minari data set"):
+    with pytest.raises(BadData, match="not a Minari data set"):
         read_minari(tmp_path)

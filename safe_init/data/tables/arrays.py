@@ -1,4 +1,4 @@
-"""Logs that are stored as named arrays: DataFrames, Parquet, NumPy and MATLAB files."""
+"""Logs that are stored as named arrays: DataFrames, dicts and NumPy files."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -9,13 +9,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from safe_init.data.tables.table import MAX_BYTES, MAX_ROWS, Request, Table, check_size
+from safe_init.data.limits import MAX_BYTES, MAX_ROWS, check_size
+from safe_init.data.npz import load_arrays
+from safe_init.data.tables.names import array_of, split_shift
+from safe_init.data.tables.table import ColumnRequest, Table
 from safe_init.errors import BadData
 
-_MOST_COLUMNS = 1000
+_MOST_COLUMNS = 1000  # A wider array is an image, or has its axes the wrong way round.
 
 
-def read_frame(source: str, frame: pd.DataFrame, request: Request) -> Table:
+def read_frame(source: str, frame: pd.DataFrame, request: ColumnRequest) -> Table:
     """A named index counts as a column, an index of times as "time", and a column of lists as an array."""
     check_size(source, len(frame), MAX_ROWS, "rows")
     named = [(_label(name), frame.iloc[:, i]) for i, name in enumerate(frame.columns)]
@@ -36,59 +39,46 @@ def _index_jumps(index: pd.Index) -> list[int]:
     return (jumps + 1).tolist() if 2 * len(jumps) <= len(steps) else []
 
 
-def read_parquet(path: Path, request: Request) -> Table:
-    import pyarrow.parquet
-
-    check_size(str(path), pyarrow.parquet.read_metadata(path).num_rows, MAX_ROWS, "rows")
-    return read_frame(str(path), pd.read_parquet(path), request)
-
-
-def read_npz(path: Path, request: Request) -> Table:
-    with open(path, "rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as members:
-        if {"format", "x", "u", "x_next"} <= set(members):
-            raise BadData(
-                f"{path} is a saved Archive, whose rows need not follow one another. It takes no column "
-                "names: read it with Archive.load, or with a config file that has no [log] table."
-            )
-        arrays: dict[str, Any] = {}
-        for name in members:
-            try:
-                arrays[name] = members[name]
-            except ValueError as error:
-                if "allow_pickle" not in str(error):
-                    raise
-                arrays[name] = None  # Unpickling could run code; the member may not be needed anyway.
+def read_npz(path: Path, request: ColumnRequest) -> Table:
+    """The requested arrays of a NumPy file."""
+    with open(path, "rb") as file:
+        arrays = load_arrays(file, path, MAX_BYTES)
+    if {"format", "x", "u", "x_next"} <= arrays.keys():
+        raise BadData(
+            f"{path} is a saved Archive, whose rows need not follow one another. It takes no column "
+            "names: read it with Archive.load, or with a config file that has no [log] table."
+        )
     return read_arrays(str(path), arrays, request)
 
 
-def read_mat(path: Path, request: Request) -> Table:
-    from scipy.io import loadmat, whosmat
-
-    with open(path, "rb") as file:
-        try:
-            size = sum(8 * math.prod(shape) for _, shape, _ in whosmat(file))
-        except NotImplementedError as error:
-            raise BadData(f"{path} is a MATLAB 7.3 file. Save it again with save(..., '-v7').") from error
-        check_size(str(path), size, MAX_BYTES, "bytes when unpacked")
-        file.seek(0)
-        variables = loadmat(file, simplify_cells=True)
-    return read_arrays(str(path), {k: v for k, v in variables.items() if not k.startswith("__")}, request)
-
-
-def read_arrays(source: str, arrays: Mapping[str, Any], request: Request) -> Table:
-    """Members of a struct or a dict are named as in "data.angle"."""
-    return array_table(source, [(name, _along_time(value)) for name, value in leaves("", arrays)], request)
+def read_arrays(source: str, arrays: Mapping[str, Any], request: ColumnRequest) -> Table:
+    """Members of a struct or a dict are named as in "data.angle", and Simulink's signals also by label."""
+    members = dict(flatten("", arrays))
+    labelled = [
+        (label, members[values])
+        for name, label in members.items()
+        if name.endswith(".label") and isinstance(label, str) and label not in members
+        if (values := name.removesuffix("label") + "values") in members
+    ]
+    named = [*labelled, *members.items()]
+    return array_table(source, [(name, _along_time(value)) for name, value in named], request)
 
 
-def leaves(name: str, value: Any) -> Iterator[tuple[str, Any]]:
-    """Each array within nested structs, dicts and tuples, under its dotted name."""
+def flatten(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    """Each array within nested structs, struct arrays, dicts and tuples, under its full name."""
     if isinstance(value, np.ndarray) and value.dtype.names:
         value = {field: value[field] for field in value.dtype.names}
     if isinstance(value, tuple) and all(isinstance(part, np.ndarray | Mapping) for part in value):
         value = dict(enumerate(value))
+    if isinstance(value, list) and value and all(isinstance(part, Mapping) for part in value):
+        if len(value) <= max((getattr(member, "size", 1) for _, member in flatten("", value[0])), default=0):
+            for i, part in enumerate(value):  # A struct for each signal or run.
+                yield from flatten(f"{name}[{i}]", part)
+            return
+        value = {key: [part.get(key) for part in value] for key in value[0]}  # A struct for each sample.
     if isinstance(value, Mapping):
         for key, member in value.items():
-            yield from leaves(f"{name}.{key}" if name else str(key), member)
+            yield from flatten(f"{name}.{key}" if name else str(key), member)
     else:
         yield name, value
 
@@ -105,22 +95,27 @@ def _label(name: object) -> str:
     return ".".join(str(part) for part in name if part != "") if isinstance(name, tuple) else str(name)
 
 
-def array_table(source: str, named: list[tuple[str, Any]], request: Request) -> Table:
+def array_table(source: str, named: list[tuple[str, Any]], request: ColumnRequest) -> Table:
     """The requested arrays as columns. Those of a matrix are named as in "obs[2]"."""
-    stems = {name.partition("[")[0] for name in request.required}
-    wanted = Request(request.required + tuple(stems), request.optional)
+    stems = tuple(array_of(split_shift(name)[0]) for name in request.required)
+    wanted = replace(request, required=request.required + stems)
     names = [name for name, _ in named]
+    times = [i for i, (_, value) in enumerate(named) if _holds_times(value)]
     columns: list[tuple[str, pd.Series]] = []
-    for i in wanted.positions(names):
+    for i in sorted({*wanted.kept(names), *times}):
         try:
             columns += _columns(source, *named[i])
         except BadData:
-            if i in Request(wanted.required).positions(names):
+            if i in wanted.positions(names):
                 raise
     found = [name for name, _ in columns]
-    if request.lacking(found):
+    if request.missing_from(found):
         raise request.not_found(source, list(dict.fromkeys(found + names)))
     return Table(source, found, [column for _, column in columns])
+
+
+def _holds_times(value: Any) -> bool:
+    return isinstance(value, pd.Series | np.ndarray) and value.dtype.kind in "Mm"
 
 
 def _columns(source: str, name: str, value: Any) -> list[tuple[str, pd.Series]]:

@@ -1,4 +1,4 @@
-"""Cells to numbers. Text that could mean two numbers is refused."""
+"""Cells to numbers, with either decimal mark. Text that could mean two numbers, as 1,250 can, is refused."""
 
 import re
 from collections.abc import Iterable
@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from safe_init._util.arrays import Array, Mask
+from safe_init._util.text import quoted
 from safe_init.data.tables.table import Table
 from safe_init.errors import BadData
 
@@ -18,17 +19,18 @@ MISSING = re.compile(
     r"|#(?:n/a|div/0!|value!|ref!|num!|name\?|null!))"
 )
 
-_OTHER = {".": ",", ",": "."}
-_SPACERS = " '’\u00a0\u2009\u202f"
+_OTHER_MARK = {".": ",", ",": "."}
+_GROUP_SPACES = " '’\u00a0\u2009\u202f"
 
 
 def _number(mark: str) -> str:
-    plain = rf"(?:[0-9]+[{mark}]?[0-9]*|[{mark}][0-9]+)(?:[eE][-+]?[0-9]+)?"
-    grouped = rf"[1-9][0-9]{{0,2}}(?:[{_OTHER[mark]}{_SPACERS}][0-9]{{3}})+(?:[{mark}][0-9]*)?"
+    """The pattern of a number. No digit can match in two ways, so a long cell fails in linear time."""
+    plain = rf"(?:[0-9]+(?:[{mark}][0-9]*)?|[{mark}][0-9]+)(?:[eE][-+]?[0-9]+)?"
+    grouped = rf"[1-9][0-9]{{0,2}}(?:[{_OTHER_MARK[mark]}{_GROUP_SPACES}][0-9]{{3}})+(?:[{mark}][0-9]*)?"
     return rf"[-+−]?(?:{plain}|{grouped})"
 
 
-_NUMBER = {mark: _number(mark) for mark in _OTHER}
+_NUMBER = {mark: _number(mark) for mark in _OTHER_MARK}
 NUMBER = re.compile("|".join(_NUMBER.values()))
 
 
@@ -62,19 +64,19 @@ def is_missing(text: pd.Series) -> Mask:
 def read_numbers(table: Table, columns: Iterable[int], decimal: str | None) -> dict[int, Array]:
     """The columns as floats, with NaN wherever there is no finite value."""
     stored = {i: table.columns[i] for i in columns}
-    written = {i: _Written(table, i) for i, column in stored.items() if column.dtype.kind not in "biuf"}
-    marks = {column.mark for column in written.values()} - {None}
+    texts = {i: _TextColumn(table, i) for i, column in stored.items() if column.dtype.kind not in "biuf"}
+    marks = {column.mark for column in texts.values()} - {None}
     values = {}
     for i, column in stored.items():
-        if i in written:
-            array = written[i].read(decimal or written[i].mark or written[i].borrow_mark(marks))
+        if i in texts:
+            array = texts[i].read(decimal or texts[i].mark or texts[i].infer_mark(marks))
         else:
             array = column.to_numpy(dtype=np.float64, na_value=np.nan)
         values[i] = np.where(np.isfinite(array), array, np.nan)
     return values
 
 
-class _Written:
+class _TextColumn:
     """A column of numbers written as text."""
 
     def __init__(self, table: Table, column: int) -> None:
@@ -87,12 +89,16 @@ class _Written:
             "is not a number. Write it as a plain number such as -1.5, or leave it empty to skip the row.",
         )
         # The mark that this column shows by itself, as 0,5 does and 1,234 does not.
-        shown = {mark: int((self.fits[mark] & ~self.fits[other]).sum()) for mark, other in _OTHER.items()}
+        shown = {
+            mark: int((self.fits[mark] & ~self.fits[other]).sum()) for mark, other in _OTHER_MARK.items()
+        }
         self.mark = max(shown, key=shown.__getitem__) if any(shown.values()) else None
 
-    def borrow_mark(self, marks_elsewhere: set[str | None]) -> str:
+    def infer_mark(self, marks_elsewhere: set[str | None]) -> str:
         """The decimal mark of a column in which every mark could also stand between thousands."""
-        marked = {mark: self.text.str.contains(mark, regex=False).to_numpy(dtype=bool) for mark in _OTHER}
+        marked = {
+            mark: self.text.str.contains(mark, regex=False).to_numpy(dtype=bool) for mark in _OTHER_MARK
+        }
         used = [mark for mark in marked if marked[mark].any()]
         if not used:
             return "."
@@ -112,7 +118,9 @@ class _Written:
             ~(self.missing | self.fits[mark]),
             f"does not fit the decimal mark {mark!r}. Write the whole column with one decimal mark.",
         )
-        text = self.text.mask(self.missing).str.replace(f"[{_OTHER[mark]}{_SPACERS}]", "", regex=True)
+        text = self.text.mask(self.missing).str.replace(
+            f"[{_OTHER_MARK[mark]}{_GROUP_SPACES}]", "", regex=True
+        )
         text = text.str.replace(",", ".").str.replace("−", "-")
         return text.astype("float64[pyarrow]").to_numpy(dtype=np.float64, na_value=np.nan)
 
@@ -120,5 +128,5 @@ class _Written:
         if rows.any():
             row = int(rows.argmax())
             raise BadData(
-                f"{self.table.place(row)}: {self.text.iloc[row][:40]!r} in column {self.name!r} {why}"
+                f"{self.table.place(row)}: {quoted(self.text.iloc[row])} in column {quoted(self.name)} {why}"
             )

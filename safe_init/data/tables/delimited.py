@@ -3,54 +3,116 @@
 import csv
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import chain, islice, pairwise
+from itertools import chain, pairwise
 from pathlib import Path
+from typing import NamedTuple, TextIO
 
 from safe_init.data.tables.cells import NUMBER
-from safe_init.data.tables.grid import COMMENT_MARKS, HEADER_SEARCH_ROWS, Row, fits, no_header, read_grid
-from safe_init.data.tables.table import Request, Table
+from safe_init.data.tables.rows import (
+    COMMENT_MARKS,
+    HEADER_SEARCH_ROWS,
+    Row,
+    fits,
+    is_by_position,
+    no_header,
+    numbered_header,
+    read_rows,
+)
+from safe_init.data.tables.table import ColumnRequest, Table
 from safe_init.errors import BadData
 
 _SEPARATORS = (",", ";", "\t", "|", " ")
-_TRIAL_ROWS = 50
+_TRIAL_ROWS = 50  # The rows below a header on which each separator is tried.
+_HEAD_LENGTH = 1_000_000  # The search for a header stops after this many characters, and so stays quick.
 
 
-def read_delimited(path: Path, request: Request) -> Table:
-    # The csv module splits the lines: pandas pads a row that has lost a field, and forgets line numbers.
-    try:
-        with open(path, encoding="utf-8-sig") as file:
-            head = list(islice(file, HEADER_SEARCH_ROWS + _TRIAL_ROWS))
-            start, header, separator = _find_layout(str(path), head, request)
-            rows = _rows(str(path), chain(head[start:], file), start, separator, len(header))
-            return read_grid(str(path), header, rows, request, separator)
-    except UnicodeDecodeError as error:
-        raise BadData(
-            f"{path} is not UTF-8 text (byte 0x{error.object[error.start]:02x}). Save it as UTF-8, which "
-            "Excel calls 'CSV UTF-8'. A binary log must end in .parquet, .xlsx, .npz or .mat."
-        ) from error
+class _Layout(NamedTuple):
+    start: int  # How many lines stand above the data.
+    header: list[str]
+    separator: str
+    may_end_early: bool
 
 
-def _find_layout(source: str, head: list[str], request: Request) -> tuple[int, list[str], str]:
-    """The header's line number, its names, and the separator of the rows below it.
+def read_delimited(path: Path, request: ColumnRequest) -> Table:
+    """The requested columns of a text file."""
+    # A byte that is not UTF-8 becomes an escape such as \xb0. That is no number and equals no other text, so
+    # it cannot be misread, and it does no harm in a title or an unused column.
+    with open(path, encoding="utf-8-sig", errors="backslashreplace") as file:
+        head = _first_lines(file)
+        start, header, separator, may_end_early = _find_layout(str(path), head, request)
+        rows = _rows(str(path), chain(head[start:], file), start, separator, len(header))
+        return read_rows(str(path), header, rows, request, separator, may_end_early)
+
+
+def _first_lines(file: TextIO) -> list[str]:
+    head: list[str] = []
+    length = 0
+    while length < _HEAD_LENGTH and len(head) < HEADER_SEARCH_ROWS + _TRIAL_ROWS:
+        if not (line := file.readline(_HEAD_LENGTH)):
+            break
+        if len(line) == _HEAD_LENGTH:
+            raise BadData(
+                f"{file.name}, line {len(head) + 1} has {_HEAD_LENGTH:,} characters or more, which is the "
+                "limit. A log has one line for each sample."
+            )
+        head.append(line)
+        length += len(line)
+    return head
+
+
+def _find_layout(source: str, head: list[str], request: ColumnRequest) -> _Layout:
+    """Where the header stands, its names, and the separator of the rows below it.
 
     A title may hold the names too, and `numpy.savetxt` does not separate the header as it does the rows, so
-    the reading that puts most numbers under the names wins.
+    the layout that puts most numbers under the names wins.
     """
     splits = [list(_splits(line)) for line in head[:HEADER_SEARCH_ROWS]]
     found = [
-        (i, [cells for cells in ways if not request.lacking(cells)]) for i, ways in enumerate(splits, start=1)
+        (line, headers)
+        for line, ways in enumerate(splits, start=1)
+        if (headers := [cells for cells in ways if not request.missing_from(cells)])
     ]
-    found = [(line, headers) for line, headers in found if headers]
+    if not found and is_by_position(request):
+        return _layout_without_header(source, head, request)
     if not found:
         raise no_header(source, request, chain.from_iterable(splits))
     for (line, headers), (end, repeats) in pairwise([*found, (len(head) + 1, [])]):
         below = [text for text in head[line : end - 1] if text.strip()][:_TRIAL_ROWS]
-        readings = [(header, separator) for separator in _SEPARATORS for header in headers]
-        header, separator = max(readings, key=lambda reading: _score(request, below, *reading))
-        two_rows = 2 * len(request.positions(header))
-        if header in repeats or _score(request, below, header, separator)[0] >= two_rows:
+        layouts = [
+            _Layout(line, header, separator, _has_one_heading_a_column(head[line - 1], header, separator))
+            for separator in _SEPARATORS
+            for header in headers
+        ]
+        best = max(layouts, key=lambda layout: _score(request, below, layout))
+        two_rows = 2 * len(request.positions(best.header))
+        if best.header in repeats or _score(request, below, best)[0] >= two_rows:
             break
-    return line, header, separator
+    return best
+
+
+def _layout_without_header(source: str, head: list[str], request: ColumnRequest) -> _Layout:
+    """With the separator that cuts the last of these lines into the largest share of numbers."""
+
+    def share_of_numbers(separator: str) -> float:
+        rows = [_split(line, separator) for line in head[-_TRIAL_ROWS:]]
+        cells = [cell.strip() for row in rows if len(row) > 1 for cell in row if cell.strip()]
+        return _count_numbers(cells) / max(len(cells), len(rows), 1)
+
+    separator = max(_SEPARATORS, key=share_of_numbers)
+    start, header = numbered_header(source, request, [_split(line, separator) for line in head])
+    return _Layout(start, header, separator, may_end_early=False)
+
+
+def _has_one_heading_a_column(line: str, header: list[str], separator: str) -> bool:
+    """False if a name may have been cut in two, as "Time (s)" is by spaces and "Force, N" by commas."""
+    spaced = line.rstrip().count(separator + " ")
+    return (
+        separator != " "
+        and line.count(separator) == len(header) - 1
+        and separator * 2 not in line.strip().rstrip(separator)
+        and spaced in (0, line.rstrip().rstrip(separator).count(separator))
+        and all(name.count("(") + name.count("[") == name.count(")") + name.count("]") for name in header)
+    )
 
 
 def _splits(line: str) -> Iterator[list[str]]:
@@ -63,12 +125,19 @@ def _splits(line: str) -> Iterator[list[str]]:
             yield _split(text, separator)
 
 
-def _score(request: Request, lines: list[str], header: list[str], separator: str) -> tuple[int, int]:
+def _score(request: ColumnRequest, lines: list[str], layout: _Layout) -> tuple[int, int]:
     """How many numbers stand under the requested names; then, for the error, how many there are at all."""
-    kept = request.positions(header)
-    rows = [[cell.strip() for cell in _split(line, separator)] for line in lines]
-    under_names = [cells[i] for cells in rows if fits(cells, header) for i in kept]
-    return _count_numbers(under_names), _count_numbers(chain.from_iterable(rows))
+    required = request.positions(layout.header)
+    rows = [[cell.strip() for cell in _split(line, layout.separator)] for line in lines]
+    whole = [
+        cells
+        for cells in rows
+        if fits(cells, layout.header)
+        or (layout.may_end_early and required[-1] < len(cells) < len(layout.header))
+    ]
+    return _count_numbers(cells[i] for cells in whole for i in required), _count_numbers(
+        chain.from_iterable(rows)
+    )
 
 
 def _count_numbers(cells: Iterable[str]) -> int:
@@ -77,18 +146,21 @@ def _count_numbers(cells: Iterable[str]) -> int:
 
 def _split(line: str, separator: str) -> list[str]:
     with suppress(csv.Error):
-        return next(csv.reader(_tidied([line], separator), delimiter=separator, skipinitialspace=True), [])
+        return next(
+            csv.reader(_without_padding([line], separator), delimiter=separator, skipinitialspace=True), []
+        )
     return [line]
 
 
-def _tidied(lines: Iterable[str], separator: str) -> Iterator[str]:
+def _without_padding(lines: Iterable[str], separator: str) -> Iterator[str]:
     if separator == " ":
         return (line.replace("\t", " ").strip(" \n") for line in lines)
     return (line if line.strip() or separator in line else "" for line in lines)
 
 
 def _rows(source: str, lines: Iterable[str], above: int, separator: str, width: int) -> Iterator[Row]:
-    reader = csv.reader(_tidied(lines, separator), delimiter=separator, skipinitialspace=True)
+    # The csv module splits the lines: pandas pads a row that has lost a field, and forgets line numbers.
+    reader = csv.reader(_without_padding(lines, separator), delimiter=separator, skipinitialspace=True)
     line = above + 1
     try:
         for cells in reader:
@@ -99,4 +171,6 @@ def _rows(source: str, lines: Iterable[str], above: int, separator: str, width: 
             yield line, cells
             line = following
     except csv.Error as error:
-        raise BadData(f'{source}, line {line}: {error}. Close or remove any stray quote (").') from error
+        raise BadData(
+            f'{source}, line {line}: {error}. A stray quote (") does that: close or remove it.'
+        ) from error

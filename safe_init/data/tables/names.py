@@ -1,17 +1,16 @@
-"""The names of columns."""
+"""The names of columns: how they are compared, and what a suffix such as `[-1]` or `[2]` means."""
 
 import re
 import unicodedata
-from collections.abc import Sequence
 
-_SHIFTED = re.compile(r"(.+?)\s*\[\s*([-+]\s*\d{1,6})\s*\]")
+_SHIFTED = re.compile(r"(.+)\[\s*([-+]\s*\d{1,6})\s*\]")
 _ENTRY = re.compile(r"(.+)\[\d+\]")
 
 
 def split_shift(name: str) -> tuple[str, int]:
-    """("th", -1) for "th[-1]"."""
+    """A name's column and its shift in rows: `("th", -1)` for `th[-1]`."""
     match = _SHIFTED.fullmatch(name.strip())
-    return (match[1], int("".join(match[2].split()))) if match else (name, 0)
+    return (match[1].rstrip(), int("".join(match[2].split()))) if match else (name, 0)
 
 
 def array_of(name: str) -> str:
@@ -20,16 +19,11 @@ def array_of(name: str) -> str:
     return match[1] if match else name
 
 
-def folded(name: str) -> str:
+def normalize_name(name: str) -> str:
     """A name without the differences that nobody means: case, spacing and Unicode form."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
 def spellings(name: str) -> set[str]:
-    """The folded names that a column answers to."""
-    return {folded(name), folded(array_of(name))}
-
-
-def listing(names: Sequence[str], most: int = 12) -> str:
-    more = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(repr(name[:40]) for name in names[:most]) + more
+    """The normalized names that a column answers to."""
+    return {normalize_name(name), normalize_name(array_of(name))}

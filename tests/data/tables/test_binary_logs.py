@@ -1,6 +1,8 @@
 """Parquet, Excel, NumPy and MATLAB files."""
 
 import datetime
+import struct
+import zipfile
 
 import numpy as np
 import openpyxl
@@ -9,7 +11,6 @@ import pytest
 from scipy.io import savemat
 
 from safe_init import Archive, BadData, read_log
-from safe_init.data.tables import arrays, sources
 
 RNG = np.random.default_rng(0)
 COLUMNS = {
@@ -151,11 +152,136 @@ def test_a_saved_archive_is_not_read_as_a_time_series(tmp_path):
         read_log(tmp_path / "archive.npz", state="x", action="u")
 
 
-def test_limits_hold_for_packed_files(tmp_path, monkeypatch):
-    monkeypatch.setattr(sources, "MAX_BYTES", 10_000)
-    monkeypatch.setattr(arrays, "MAX_ROWS", 5)
-    np.savez_compressed(tmp_path / "log.npz", a=np.zeros(10_000), u=np.zeros(10_000))
-    FRAME.to_parquet(tmp_path / "log.parquet")
-    for name, limit in (("log.npz", "10,000 bytes when unpacked"), ("log.parquet", "5 rows")):
-        with pytest.raises(BadData, match=limit):
-            read_log(tmp_path / name, state="a", action="u")
+def test_a_simulink_scope(tmp_path):
+    signals = np.array(
+        [(X, 2, "y"), (COLUMNS["u"], 1, "u")], [("values", "O"), ("dimensions", "O"), ("label", "O")]
+    )
+    savemat(tmp_path / "log.mat", {"Scope": {"time": COLUMNS["Time"], "signals": signals}})
+    first, second = "Scope.signals[0].values", "Scope.signals[1].values"
+    for state, action in (("y", "u"), (first, second), ([f"{first}[0]", f"{first}[1]"], second)):
+        archive = read_log(tmp_path / "log.mat", state=state, action=action)
+        assert_same(archive)
+        assert archive.clocks == ("Scope.time",)
+
+
+def test_a_struct_for_each_sample(tmp_path):
+    savemat(
+        tmp_path / "log.mat",
+        {"log": np.array(list(zip(X, COLUMNS["u"], strict=True)), [("x", "O"), ("u", "O")])},
+    )
+    assert_same(read_log(tmp_path / "log.mat", state="log.x", action="log.u"))
+
+
+def test_each_struct_has_its_own_clock(tmp_path):
+    savemat(tmp_path / "log.mat", {"first": COLUMNS | {"Time": [0, 1, 2, 9, 10, 11]}, "second": COLUMNS})
+    assert_same(read_log(tmp_path / "log.mat", state=["second.a", "second.b"], action="second.u"))
+    assert read_log(tmp_path / "log.mat", state="first.a", action="first.u").skipped == 1
+
+
+def matlab_object(name):
+    """The bytes of a variable that holds a timeseries: flags of the opaque class, three names, and an id."""
+
+    def element(kind, content):
+        return struct.pack("<II", kind, len(content)) + content + bytes(-len(content) % 8)
+
+    flags = [element(6, struct.pack("<II", kind, 0)) for kind in (17, 13)]
+    reference = flags[1] + element(5, struct.pack("<ii", 1, 1)) + element(1, b"") + element(6, bytes(4))
+    names = b"".join(element(1, text) for text in (name, b"MCOS", b"timeseries"))
+    return element(14, flags[0] + names + element(14, reference))
+
+
+def test_an_object_does_not_hide_the_arrays_beside_it(tmp_path):
+    savemat(path := tmp_path / "log.mat", COLUMNS)
+    content = path.read_bytes()
+    path.write_bytes(content[:128] + matlab_object(b"out") + content[128:] + matlab_object(b"more"))
+    assert_same(read_log(path, state=["a", "b"], action="u"))
+    with pytest.raises(BadData, match=r"no column 'out'.*MATLAB objects.*as arrays"):
+        read_log(path, state="out", action="u")
+
+
+def test_an_old_matlab_file(tmp_path):
+    savemat(tmp_path / "log.mat", COLUMNS, format="4")
+    assert_same(read_log(tmp_path / "log.mat", state=["a", "b"], action="u"))
+
+
+def test_a_folder_of_parquet_files_is_joined_only_by_its_clock(tmp_path):
+    for number, rows in ((9, FRAME[:3]), (10, FRAME[3:])):
+        rows.to_parquet(tmp_path / f"part-{number}.parquet")
+    (tmp_path / "_SUCCESS").touch()
+    (tmp_path / "._part-9.parquet").touch()
+    assert_same(read_log(tmp_path, state=["a", "b"], action="u"))
+    assert read_log(tmp_path, state="a", action="u", time=False).u.ravel().tolist() == [0, 1, 0, 1]
+
+
+def test_a_partitioned_folder(tmp_path):
+    FRAME.assign(run=[1, 1, 1, 2, 2, 2]).to_parquet(tmp_path / "log.parquet", partition_cols=["run"])
+    archive = read_log(tmp_path / "log.parquet", state="a", action="u", episode="run")
+    np.testing.assert_array_equal(archive.x[:, 0], X[[0, 1, 3, 4], 0])
+
+
+def test_a_folder_of_other_files(tmp_path):
+    FRAME.to_csv(tmp_path / "log.csv")
+    with pytest.raises(BadData, match=r"is a folder.*Name the files"):
+        read_log(tmp_path, state="a", action="u")
+
+
+def test_a_sheet_with_no_header(tmp_path):
+    FRAME.to_excel(tmp_path / "log.xlsx", header=False, index=False)
+    assert_same(read_log(tmp_path / "log.xlsx", state=["column[1]", "column[2]"], action="column[3]"))
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda seconds: (
+            datetime.datetime(2024, 3, 4, 23, 59, 59, 900_000) + datetime.timedelta(seconds=seconds)
+        ),
+        lambda seconds: datetime.timedelta(hours=24, seconds=seconds - 0.1),
+        lambda seconds: (datetime.datetime.min + datetime.timedelta(seconds=seconds)).time(),
+    ],
+    ids=["dates", "durations", "times of day"],
+)
+@pytest.mark.parametrize("rate", [256, 2000])
+def test_a_sheet_keeps_its_times_to_less_than_a_millisecond(tmp_path, write, rate):
+    rows = [["time", "x", "u"], *([write(k / rate), k, 0] for k in range(301) if k != 100)]
+    archive = read_log(workbook(tmp_path / "log.xlsx", data=rows), state="x", action="u")
+    assert (len(archive), archive.skipped, archive.dt) == (298, 1, pytest.approx(1 / rate, rel=3e-5))
+
+
+@pytest.mark.parametrize("step", ["10ms", "1s", "5min", "1h"])
+def test_durations_that_a_sheet_holds_as_plain_days_are_not_taken_for_seconds(tmp_path, step):
+    FRAME.assign(Time=pd.timedelta_range(0, periods=6, freq=step)).to_excel(tmp_path / "log.xlsx")
+    archive = read_log(tmp_path / "log.xlsx", state=["a", "b"], action="u", time="Time")
+    assert_same(archive)
+    assert archive.dt in (None, pd.Timedelta(step).total_seconds())
+
+
+ZEROS = {"a": np.zeros(10_000), "u": np.zeros(10_000)}
+LARGE = {
+    "log.npz": (lambda path: np.savez_compressed(path, **ZEROS), "arrays.MAX_BYTES"),
+    "log.mat": (lambda path: savemat(path, ZEROS, do_compression=True), "matlab.MAX_BYTES"),
+    "struct.mat": (lambda path: savemat(path, {"rig": ZEROS}, do_compression=True), "matlab.MAX_BYTES"),
+    "log.parquet": (pd.DataFrame(ZEROS).to_parquet, "parquet.MAX_UNPACKED_BYTES"),
+    "rows.parquet": (pd.DataFrame(ZEROS).to_parquet, "parquet.MAX_ROWS"),
+    "folder": (lambda path: FRAME.to_parquet(path, partition_cols=["a"]), "parquet.MAX_BYTES"),
+    "log.xlsx": (FRAME.to_excel, "workbook.MAX_BYTES"),
+    "wide.xlsx": (lambda path: FRAME.to_excel(path, startcol=2000), "workbook._MOST_CELLS"),
+}
+
+
+@pytest.mark.parametrize("name", LARGE)
+def test_limits_hold_for_packed_files(tmp_path, monkeypatch, name):
+    write, limit = LARGE[name]
+    write(tmp_path / name)
+    monkeypatch.setattr(f"safe_init.data.tables.{limit}", 9000)
+    with pytest.raises(BadData, match="more than 9,000"):
+        read_log(tmp_path / name, state="a", action="u")
+
+
+def test_an_array_that_claims_too_much_is_refused_before_allocating(tmp_path):
+    with zipfile.ZipFile(tmp_path / "log.npz", "w") as members, members.open("a.npy", "w") as file:
+        np.lib.format.write_array_header_1_0(
+            file, {"descr": "<f8", "fortran_order": False, "shape": (10**10,)}
+        )
+    with pytest.raises(BadData, match=r"damaged.*claims the shape"):
+        read_log(tmp_path / "log.npz", state="a", action="u")

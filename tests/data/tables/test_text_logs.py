@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from safe_init import BadData, read_log
-from safe_init.data.tables import grid, sources
+from safe_init.data.tables import rows, sources
 
 CLEAN = "u,th\n0.5,-1.25\n-2,0.125\n1500,3e-05\n0.1,7\n"
 
@@ -66,6 +66,13 @@ SAME = {
     "index column": "".join(f"{i or ''},{line}\n" for i, line in enumerate(CLEAN.splitlines())),
     "index column named #": "".join(f"{i or '#'},{line}\n" for i, line in enumerate(CLEAN.splitlines())),
     "notes": each_line(lambda line: line + ',"two\nlines"').replace('"two\nlines"', "note", 1),
+    "a last heading with no field": CLEAN.replace("u,th", "u,th,Comment"),
+    "a last heading with one field": CLEAN.replace("u,th", "u,th,Comment").replace("0.125", "0.125,lid open"),
+    "LabVIEW": "LabVIEW Measurement\t\nChannels\t2\t\t\n***End_of_Header***\t\t\t\n"
+    + CLEAN.replace("u,th", "u,th,Comment").replace(",", "\t").replace(".", ","),
+    "an oscilloscope's settings": each_line(lambda line: line + ",").replace(
+        "u,th,", "u,th,Start,Increment,\nVolt,Volt,-6e-03,1e-05"
+    ),
     "typographic minus": CLEAN.replace("-2", "−2"),
     "other spellings": CLEAN.replace("0.5", "+.5").replace("-2", "-2.").replace("1500", "1.5E+3"),
 }
@@ -83,7 +90,7 @@ def test_forms_of_one_log(read, form):
 REFUSED = {
     "": "is empty",
     "u,th\n": "0 rows of data",
-    "1,2\n3,4\n": "no header",
+    "1,2\n3,4\n": r"no header.*column\[0\]",
     "u,theta\n1,2\n": "no column 'th'. Did you mean 'theta'",
     "Rig 4\nu,th (rad)\n1,2\n": r"Did you mean 'th \(rad\)'",
     "u,th,th\n1,2,3\n4,5,6\n": "more than one column 'th'",
@@ -94,7 +101,12 @@ REFUSED = {
     "u,th\n1,2\n3,4-\n": "line 3: '4-'",
     "u,th\n1,2\n3,1_0\n": "line 3: '1_0'",
     "u,th\n0,5,1,5\n0,25,1,75\n": "line 2 has 4 fields.*decimal commas",
-    "u,th,v\n1,2\n3,4\n5,6\n": "line 2 has 2 fields",
+    "u,th,v\n1,2\n3,4\n5,6,7\n": "line 2 has 2 fields",
+    "u,v,th\n1,2\n3,4\n5,6\n": "line 2 has 2 fields",
+    "Time (s) u th v\n0 1 2 3\n1 4 5 6\n2 7 8 9\n": "line 2 has 4 fields",
+    "Force, N,u,th,v\n0,1,2,3\n1,4,5,6\n2,7,8,9\n": "line 2 has 4 fields",
+    "f(a,b),u,th,v\n0,1,2,3\n1,4,5,6\n2,7,8,9\n": "line 2 has 4 fields",
+    "k\t\tu\tth\tv\n0\t1\t2\t3\n1\t4\t5\t6\n2\t7\t8\t9\t0\n": "line . has",
     "u;th\n1;0,5\n2;0.5\n3;0,25\n": "line 3: '0.5' in column 'th' does not fit the decimal mark ','",
     "u;th\n1;1,250\n2;2,500\n": "line 2: '1,250'.*between thousands.*decimal=",
     "u;th\n1;1.250\n2;2.500\n": "line 2: '1.250'.*between thousands",
@@ -119,10 +131,57 @@ def test_refusals_name_the_cause(read, text):
         read(text)
 
 
-@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
-def test_only_utf8_is_read(read, encoding):
+@pytest.mark.parametrize("encoding", ["cp1252", "cp437", "mac-roman", "shift-jis"])
+def test_another_code_page_does_no_harm_outside_the_columns_in_use(read, encoding):
+    text = "Rig at 20 °C\n" + each_line(lambda line: line + ",21 °C").replace("21 °C", "ambient °C", 1)
+    assert read(text.encode(encoding)).x.ravel().tolist() == [-1.25, 0.125, 3e-05]
+
+
+def test_text_in_another_code_page_is_never_misread(read):
+    assert read("run,th,u\né,1,0\né,2,0\nè,3,0\nè,4,0\n".encode("cp1252"), episode="run").x.tolist() == [
+        [1],
+        [3],
+    ]
+    assert read("t (µs),th,u\n0,1,0\n0.5,2,0\n".encode("cp1252"), time="t (\\xb5s)").dt is None
+    with pytest.raises(BadData, match=r"line 2: '.x962' in column 'th' is not a number"):
+        read("u,th\n1,–2\n3,4\n".encode("cp1252"))
+    with pytest.raises(BadData, match=r"no column 'th °C'.*not UTF-8.*Save it as UTF-8"):
+        read("u,th °C\n1,2\n3,4\n".encode("cp1252"), state="th °C")
     with pytest.raises(BadData, match=r"not UTF-8.*Save it as UTF-8"):
-        read(("Prüfstand\n" + CLEAN).encode(encoding))
+        read(CLEAN.encode("utf-16"))
+
+
+def test_a_number_far_down_shows_that_short_rows_lost_a_field(read):
+    with pytest.raises(BadData, match=r"line 2 has 2 fields.*as line 1502 has"):
+        read("u,th,v\n" + "1,2\n" * 1500 + "1,2,3\n")
+
+
+@pytest.mark.parametrize("above", ["", "% 3 channels\n\n", "Rig\n", "a{0}b{0}c\n", "0{0}1{0}2\n"])
+@pytest.mark.parametrize(
+    ("separator", "mark"), [("   ", "."), (",", "."), (", ", "."), (";", ","), ("\t", ",")]
+)
+def test_columns_by_position(read, above, separator, mark):
+    values = np.random.default_rng(0).normal(size=(12, 3)).round(4)
+    lines = (separator.join(str(value).replace(".", mark) for value in row) + "\n" for row in values)
+    text = above.format(separator) + "".join(lines)
+    archive = read(text, state=["column[2]", "column[2][-1]"], action="column[0]")
+    np.testing.assert_array_equal(archive.x, np.c_[values[1:-1, 2], values[:-2, 2]])
+    np.testing.assert_array_equal(archive.u[:, 0], values[1:-1, 0])
+    with pytest.raises(BadData, match=r"no column 'column\[3\]'"):
+        read(text, state="column[3]", action="column[0]")
+
+
+@pytest.mark.parametrize("place", ["th", "time"])
+def test_a_very_long_cell_gets_a_short_refusal(read, place):
+    cells = {"th": "1", "time": "2024-01-01 10:00:01"} | {place: "1" * 100_000 + "x"}
+    with pytest.raises(BadData, match=rf"line 3: '1+…1+x?' in column '{place}'") as refusal:
+        read("time,u,th\n2024-01-01 10:00:00,0,0\n{time},0,{th}\n2024-01-01 10:00:02,0,0\n".format(**cells))
+    assert len(str(refusal.value)) < 400
+
+
+def test_a_line_without_end_is_refused(read):
+    with pytest.raises(BadData, match="line 1 has 1,000,000 characters or more"):
+        read("1," * 600_000)
 
 
 @pytest.mark.parametrize(("decimal", "value"), [(",", 1.25), (".", 1250)])
@@ -175,7 +234,7 @@ def test_a_last_line_cut_short_is_skipped(read):
 
 @pytest.mark.parametrize("delimiter", [",", " ", "\t", ";"])
 def test_every_digit_survives(tmp_path, delimiter, monkeypatch):
-    monkeypatch.setattr(grid, "_BATCH", 64)
+    monkeypatch.setattr(rows, "_BATCH", 64)
     rng = np.random.default_rng(0)
     values = rng.normal(size=(256, 2)) * 10.0 ** rng.integers(-30, 30, (256, 2))
     np.savetxt(tmp_path / "log.txt", values, delimiter=delimiter, header="u, th")

@@ -1,4 +1,4 @@
-"""A column of times to seconds."""
+"""Dates, times of day and durations to seconds. pandas parses them; an ambiguous date is refused."""
 
 import re
 import warnings
@@ -8,8 +8,8 @@ import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
 from safe_init._util.arrays import Array
+from safe_init._util.text import quoted
 from safe_init.data.tables.cells import NUMBER, is_missing, matches, text_of
-from safe_init.data.tables.names import folded
 from safe_init.data.tables.table import Table
 from safe_init.errors import BadData
 
@@ -18,20 +18,8 @@ _TIME_OF_DAY = r"(?:[0-9]+ days?,? )?[0-9]+:[0-9]{2}:[0-9]{2}(?:\.[0-9]+)?"
 _MINUTES = r"[0-9]+:[0-9]{2}\.[0-9]+"
 _FRACTION = r"(:[0-9]{2})[.,]([0-9]+)"
 
-_UNIT_IN_NAME = re.compile(r"(?:^|[\W_])([mμun])(?:s|sec|illis|anos)\W*$")
-_PREFIXES = {"m": 1e-3, "μ": 1e-6, "u": 1e-6, "n": 1e-9}
-
-
-def seconds_per_unit(name: str, times: Array, step: float) -> float | None:
-    """The unit of a clock that counts plain numbers: seconds, unless its name or its size says otherwise."""
-    if unit := _UNIT_IN_NAME.search(folded(name).replace("micros", "us")):
-        return _PREFIXES[unit[1]]
-    start = np.nanmin(times)
-    for scale in (1e-3, 1e-6, 1e-9):
-        if 1e9 < start * scale < 1e10:  # Unix time.
-            return scale
-    # A spreadsheet's days since 1900 cannot be told from seconds since midnight.
-    return None if 3e4 < start < 8e4 and step < 5e-4 else 1.0
+_DURATION = r"[0-9.]+ ?(?:[mun]?s|sec|seconds?|min|minutes?|hr|hours?|days?)|P[0-9DTHMS.]+"
+_LONGEST_STAMP = 80  # The parsers take quadratic time, and no time stamp is longer.
 
 
 def holds_numbers(column: pd.Series) -> bool:
@@ -48,9 +36,9 @@ def read_stamps(table: Table, column: int) -> Array:
     stored = table.columns[column]
     if stored.dtype.kind in "Mm":
         return _seconds(stored)
-    text = text_of(stored).str.replace(_FRACTION, r"\1.\2", regex=True)
+    text = text_of(stored).str.slice(stop=_LONGEST_STAMP).str.replace(_FRACTION, r"\1.\2", regex=True)
     text = text.mask(is_missing(text))
-    readings = _readings(text)
+    readings = _possible_readings(text)
     unread = [np.isnan(seconds) & text.notna().to_numpy() for seconds in readings]
     whole = [seconds for seconds, rows in zip(readings, unread, strict=True) if not rows.any()]
     if not whole:
@@ -60,17 +48,17 @@ def read_stamps(table: Table, column: int) -> Array:
     else:
         return whole[0]
     raise BadData(
-        f"{table.place(row)}: {text.iloc[row][:40]!r} in column {table.names[column]!r} {why}. "
+        f"{table.place(row)}: {quoted(text.iloc[row])} in column {quoted(table.names[column])} {why}. "
         "Write times as seconds, or as in 2024-01-31 13:00:00.250; or set time=False."
     )
 
 
-def _readings(text: pd.Series) -> list[Array]:
+def _possible_readings(text: pd.Series) -> list[Array]:
     """The column in seconds, once for each format that its first cell could be in."""
     first = text.dropna().iloc[:1]
     if matches(first, _ISO).all():
         return [_seconds(pd.to_datetime(text, format="ISO8601", utc=True, errors="coerce"))]
-    for pattern, hours in ((_TIME_OF_DAY, ""), (_MINUTES, "0:")):
+    for pattern, hours in ((_TIME_OF_DAY, ""), (_MINUTES, "0:"), (_DURATION, "")):
         if matches(first, pattern).all():
             alike = text.where(matches(text.fillna(""), pattern))
             return [_seconds(pd.to_timedelta(hours + alike, errors="coerce"))]
