@@ -46,6 +46,8 @@ class StateReader:
         return x
 
     def batch(self, observations: Any, copies: int) -> Array:
+        if copies == 0:
+            return np.empty((0, self.size or 0))
         if self.state is None:
             x = np.array(observations, dtype=np.float64).reshape(copies, -1)
             self._check_size(x.shape[1])

@@ -66,7 +66,7 @@ def test_refusals_name_their_cause(use, cause):
 def test_unrelated_observations_come_in_any_order_and_batch_size():
     rng = np.random.default_rng(0)
     policy = si.SafePolicy(lambda x: np.ones((*x.shape[:-1], 1)), certificate())
-    for batch in [(), (3,), (3,), (1,), (), (), (5,)] * 2:
+    for batch in [(), (3,), (3,), (1,), (), (), (5,), (0,)] * 2:
         x = rng.uniform(-0.2, 0.2, (*batch, 3))
         np.testing.assert_array_equal(policy(x), certificate().filter(x, [1.0]))
         if batch == (3,):
