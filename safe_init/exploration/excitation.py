@@ -81,11 +81,9 @@ class Excitation:
             self._history.transitions.append((x, u, x_next))
             if failed:
                 self._history.failures.append(x_next)
-        return (
-            self._observe_tracking(x, x_next, failed)
-            if self._is_tracking
-            else self._episode_steps >= _SHORT_EPISODE
-        )
+        if self._is_tracking:
+            return self._observe_tracking(x, x_next, failed)
+        return self._episode_steps >= _SHORT_EPISODE
 
     def _observe_tracking(self, x: Array, x_next: Array, failed: bool) -> bool:
         self._tracking_steps += 1
@@ -103,20 +101,17 @@ class Excitation:
         """In large steps at first, so that a short run finds the limits too."""
         self._failures += failed
         rate = max(_LEAST_STEP_SIZE, 1 / (1 + self._failures / 3))
-        self._reach_gain = min(
-            max(self._reach_gain * math.exp(rate * (_FAILURE_RATE - failed)), _REACH_GAIN[0]), _REACH_GAIN[1]
-        )
+        gain = self._reach_gain * math.exp(rate * (_FAILURE_RATE - failed))
+        self._reach_gain = min(max(gain, _REACH_GAIN[0]), _REACH_GAIN[1])
 
     def _begin_segment(self, n: int) -> None:
-        can_fit = n <= MAX_TRACKED_STATES and len(self._history.transitions) >= 4 * (
-            n + len(self._actions.low) + 1
-        )
+        n_regressors = n + len(self._actions.low) + 1
+        can_fit = n <= MAX_TRACKED_STATES and len(self._history.transitions) >= 4 * n_regressors
         if can_fit and self._steps >= self._next_refit:
             self._refit()
         if self._tracker:
-            length, self._random_share, self._reach = np.exp(
-                self._rng.uniform(*np.log([_SEGMENT_STEPS, _RANDOM_SHARE, _REACH]).T)
-            )
+            log_ranges = np.log([_SEGMENT_STEPS, _RANDOM_SHARE, _REACH])
+            length, self._random_share, self._reach = np.exp(self._rng.uniform(*log_ranges.T))
             self._target, self._remaining = self._random_point(n), int(length)
 
     def _refit(self) -> None:

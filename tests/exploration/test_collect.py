@@ -57,9 +57,9 @@ def test_wide_resets_fill_states_and_actions_jointly():
 
 
 @pytest.mark.parametrize("spread", [0.0, 1e-3])
-def test_an_unstable_plant_is_toured_from_narrow_resets(spread):
+def test_an_unstable_plant_is_covered_from_narrow_resets(spread):
     archive = si.collect(unstable(spread), 2000, within=si.Constraints.box([-1, -1], [1, 1], -1, 1), seed=0)
-    # Tours keep out of the two corners from which the plant is lost.
+    # Tracking episodes keep out of the two corners from which the plant is lost.
     assert filled_cells(archive.x, 1, 4) >= 14 / 16
     assert filled_cells(np.hstack([archive.x, archive.u]), 1, 3) > 0.8
     assert (abs(archive.x_next) > 1).any(axis=1).mean() < 0.02
