@@ -147,14 +147,15 @@ def _config(path: Path, document: dict[str, Any]) -> Config:
     return Config(
         path,
         _table(LogTable, "[log]", document["log"]) if "log" in document else None,
-        {name: _range(Range, f"[limits] {name}", _ends(name, given)) for name, given in limits.items()},
+        {name: _range(Range, f"[limits] {name}", _limit_table(name, given)) for name, given in limits.items()},
         [_range(MixedLimit, f"[[mixed_limits]] number {i}", row) for i, row in enumerate(mixed, start=1)],
         _table(PriorTable, "[prior]", document.get("prior", {})),
         _table(CertifyTable, "[certify]", document.get("certify", {})),
     )
 
 
-def _ends(name: str, given: Any) -> Any:
+def _limit_table(name: str, given: Any) -> Any:
+    """A limit as a table with min and max, however it was written."""
     if isinstance(given, list) and len(given) == 2:
         return {"min": given[0], "max": given[1]}
     if isinstance(given, dict):
@@ -172,12 +173,12 @@ R = TypeVar("R", bound=Range)
 
 
 def _range(kind: type[R], place: str, given: Any) -> R:
-    ends = _table(kind, place, given)
-    if not ends.model_fields_set & {"min", "max"}:
+    limit = _table(kind, place, given)
+    if not limit.model_fields_set & {"min", "max"}:
         raise BadData(f"{place} needs a min, a max or both.")
-    if not ends.min < ends.max:
-        raise BadData(f"{place} must have its min below its max, but has {ends.min:g} and {ends.max:g}.")
-    return ends
+    if not limit.min < limit.max:
+        raise BadData(f"{place} must have its min below its max, but has {limit.min:g} and {limit.max:g}.")
+    return limit
 
 
 def _table(kind: type[T], place: str, given: Any) -> T:
@@ -197,5 +198,5 @@ def _table(kind: type[T], place: str, given: Any) -> T:
 
 
 def _advice(key: str, known: list[str]) -> str:
-    homes = [name for name, table in _TABLES.items() if key in table.model_fields]
-    return f"It belongs under [{homes[0]}]." if homes else suggestion(key, known)
+    owners = [name for name, table in _TABLES.items() if key in table.model_fields]
+    return f"It belongs under [{owners[0]}]." if owners else suggestion(key, known)

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from safe_init._util.arrays import Array
+from safe_init._util.text import quoted
 from safe_init.data.tables.cells import read_numbers
 from safe_init.data.tables.names import array_of, normalize_name
 from safe_init.data.tables.stamps import holds_numbers, read_stamps
@@ -95,6 +96,7 @@ def find_clock(table: Table, signals: list[int], decimal: str | None) -> int | N
     steps = {i: _first_steps(table, i, decimal) for i in candidates if len(table.columns[i]) == n_rows}
     for i in steps:
         if _advances(steps[i]):
+            _refuse_twins(table, i)
             return i
     # A faulty clock is still the clock, so that its fault is reported. A latency called "time_ms" is none.
     for i in candidates:
@@ -113,7 +115,7 @@ def seconds_per_unit(table: Table, column: int, times: Array, step: float, is_na
     name, below = table.names[column], table.units.get(column, "")
     if unit := _unit_in(name) or _unit_in(below):
         return unit
-    if not is_named or below or _BRACKETS.search(array_of(name)):
+    if not is_named or any(map(str.isalpha, below)) or _BRACKETS.search(array_of(name)):
         return None
     start = float(np.nanmin(times))
     for scale in (1.0, 1e-3, 1e-6, 1e-9):
@@ -124,6 +126,17 @@ def seconds_per_unit(table: Table, column: int, times: Array, step: float, is_na
         round(step, 5) < 1e-3 or (_is_whole(step * _DAY) and not _is_whole(step * 1000))
     )
     return None if could_be_ticks or could_be_days else 1.0
+
+
+def _refuse_twins(table: Table, clock: int) -> None:
+    """Some programs write a clock beside each signal. If those differ, a row is not one instant."""
+    name = table.names[clock]
+    for other, values in zip(table.names, table.columns, strict=True):
+        if other == name and not values.equals(table.columns[clock]):
+            raise BadData(
+                f"{table.source} has more than one column {quoted(name)}, and their times differ. Align the "
+                "signals on one clock, or set time=False if each row is one instant."
+            )
 
 
 def _is_whole(number: float) -> bool:

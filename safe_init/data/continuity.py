@@ -31,7 +31,7 @@ def same_episode(name: str, labels: pd.Series) -> Mask:
         return unset[1:] & unset[:-1]
     if labels.dtype.kind == "O":
         text = text_of(labels)
-        labels = text.mask(is_missing(text))
+        labels = text.str.normalize("NFC").mask(is_missing(text))
     codes, _ = pd.factorize(labels)
     return (codes[1:] == codes[:-1]) & (codes[1:] >= 0)
 

@@ -50,7 +50,7 @@ def minari_table(
     log: Any, request: ColumnRequest, state: Callable[[Any], ArrayLike] | None = None
 ) -> tuple[Table, Box]:
     """The episodes one below the other, as `observations` and `actions`; and the action space."""
-    dataset = _opened(log)
+    dataset = _open(log)
     source = f"The Minari data set {dataset.id}"
     if not isinstance(dataset.action_space, Box):
         raise BadData(
@@ -63,7 +63,7 @@ def minari_table(
         check_size(source, 8 * values, MAX_UNPACKED_BYTES, "bytes when unpacked")
     _check_wrappers(source, dataset.env_spec)
     parts = [
-        _episode(episode.observations, _executed(episode.actions, dataset.action_space), state)
+        _episode_columns(episode.observations, _executed(episode.actions, dataset.action_space), state)
         for episode in _episodes(source, dataset)
     ]
     if not parts:
@@ -95,7 +95,7 @@ def _metadata_in(folder: Path) -> Path | None:
     )
 
 
-def _opened(log: Any) -> Any:
+def _open(log: Any) -> Any:
     if not isinstance(log, str | os.PathLike):
         return log
     name = os.fspath(log)
@@ -146,10 +146,10 @@ def _executed(actions: Array, space: Box) -> Array:
     return np.where(known, actions, np.nan).reshape(len(actions), space.low.size)
 
 
-def _episode(observations: Any, actions: Array, state: Callable[[Any], ArrayLike] | None) -> dict[str, Any]:
+def _episode_columns(observations: Any, actions: Array, state: Callable[[Any], ArrayLike] | None) -> dict[str, Any]:
     """One row for each observation; the last has no action."""
     if state is not None:
-        observations = np.array([state(each) for each in _one_by_one(observations)], dtype=np.float64)
+        observations = np.array([state(each) for each in _each_observation(observations)], dtype=np.float64)
     arrays = {
         "observations": observations,
         "actions": np.vstack([actions, np.full(actions.shape[1], np.nan)]),
@@ -157,10 +157,10 @@ def _episode(observations: Any, actions: Array, state: Callable[[Any], ArrayLike
     return {name: np.reshape(value, (len(value), -1)) for name, value in flatten("", arrays)}
 
 
-def _one_by_one(observations: Any) -> Iterator[Any]:
+def _each_observation(observations: Any) -> Iterator[Any]:
     if isinstance(observations, Mapping):
-        steps = zip(*map(_one_by_one, observations.values()), strict=True)
+        steps = zip(*map(_each_observation, observations.values()), strict=True)
         return (dict(zip(observations, step, strict=True)) for step in steps)
     if isinstance(observations, tuple):
-        return zip(*map(_one_by_one, observations), strict=True)
+        return zip(*map(_each_observation, observations), strict=True)
     return iter(observations)

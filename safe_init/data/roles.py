@@ -85,8 +85,7 @@ class ColumnRoles:
 def _names(role: str, given: Names) -> tuple[str, ...]:
     names = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
     if not names or not all(isinstance(name, str) and name.strip() for name in names):
-        raise BadData(
-            f"{role} must list the names of one or more columns, but is {given!r}. "
-            "In a file with no header, the first column is 'column[0]'."
-        )
+        is_position = any(isinstance(name, int) for name in names)
+        hint = " In a file with no header, the first column is 'column[0]'." * is_position
+        raise BadData(f"{role} must list the names of one or more columns, but is {given!r}.{hint}")
     return names

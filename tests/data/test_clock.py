@@ -72,6 +72,15 @@ def test_a_faulty_clock_is_reported_and_not_passed_over():
             read({"Time (s)": times})
 
 
+def test_a_clock_beside_each_signal(tmp_path):
+    path = tmp_path / "log.csv"
+    path.write_text("Time (s),x,Time (s),u\n0,0,0,0\n1,1,1,0\n2,2,2,0\n")
+    assert read_log(path, state="x", action="u").dt == 1
+    path.write_text("Time (s),x,Time (s),u\n0,0,0,0\n1,1,2,0\n2,2,4,0\n")
+    with pytest.raises(BadData, match="their times differ"):
+        read_log(path, state="x", action="u")
+
+
 def test_a_clock_that_restarts_often():
     assert read({"Time (s)": np.tile([0, 0.1, 0.2], 20)}).skipped == 19
 

@@ -67,6 +67,10 @@ def test_episodes_and_missing_labels(a, b, missing, dtype):
     assert starts(counting(run=labels), episode="run") == [0, 2, 6]
 
 
+def test_labels_differ_by_case_but_not_by_unicode_form():
+    assert starts(counting(run=["\u00e9", "e\u0301", "É", "É"]), episode="run") == [0, 2]
+
+
 def test_a_flag_that_is_written_only_where_it_is_set():
     assert starts(counting(done=pd.Series([None, None, True, None, None], dtype=object))) == [0, 3]
 

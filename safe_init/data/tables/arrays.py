@@ -61,7 +61,7 @@ def read_arrays(source: str, arrays: Mapping[str, Any], request: ColumnRequest) 
         if (values := name.removesuffix("label") + "values") in members
     ]
     named = [*labelled, *members.items()]
-    return array_table(source, [(name, _along_time(value)) for name, value in named], request)
+    return array_table(source, [(name, _time_first(value)) for name, value in named], request)
 
 
 def flatten(name: str, value: Any) -> Iterator[tuple[str, Any]]:
@@ -83,7 +83,7 @@ def flatten(name: str, value: Any) -> Iterator[tuple[str, Any]]:
         yield name, value
 
 
-def _along_time(value: Any) -> Any:
+def _time_first(value: Any) -> Any:
     """MATLAB users store signals as rows as often as columns; a log has more samples than signals."""
     if isinstance(value, list | tuple):
         return pd.Series(value)

@@ -54,10 +54,12 @@ def text_of(column: pd.Series) -> pd.Series:
 
 
 def matches(text: pd.Series, pattern: str) -> Mask:
+    """Which cells match the pattern in full."""
     return text.str.fullmatch(f"(?:{pattern})").to_numpy(dtype=bool)
 
 
 def is_missing(text: pd.Series) -> Mask:
+    """Which cells are empty, or hold a marker such as NaN."""
     return matches(text, MISSING.pattern)
 
 

@@ -1,9 +1,10 @@
-"""CSV and its kin. The header is the line that holds the requested names, wherever it stands."""
+"""CSV and other delimited text. The header is the line that holds the requested names, wherever it stands."""
 
 import csv
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import chain, pairwise
+from functools import partial
+from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
@@ -23,6 +24,7 @@ from safe_init.errors import BadData
 
 _SEPARATORS = (",", ";", "\t", "|", " ")
 _TRIAL_ROWS = 50  # The rows below a header on which each separator is tried.
+_LONGEST_LINE = 1_000_000
 _HEAD_LENGTH = 1_000_000  # The search for a header stops after this many characters, and so stays quick.
 
 
@@ -38,25 +40,30 @@ def read_delimited(path: Path, request: ColumnRequest) -> Table:
     # A byte that is not UTF-8 becomes an escape such as \xb0. That is no number and equals no other text, so
     # it cannot be misread, and it does no harm in a title or an unused column.
     with open(path, encoding="utf-8-sig", errors="backslashreplace") as file:
-        head = _first_lines(file)
+        lines = _lines(file)
+        head = _head(lines)
         start, header, separator, may_end_early = _find_layout(str(path), head, request)
-        rows = _rows(str(path), chain(head[start:], file), start, separator, len(header))
+        rows = _rows(str(path), chain(head[start:], lines), start, separator, len(header))
         return read_rows(str(path), header, rows, request, separator, may_end_early)
 
 
-def _first_lines(file: TextIO) -> list[str]:
-    head: list[str] = []
-    length = 0
-    while length < _HEAD_LENGTH and len(head) < HEADER_SEARCH_ROWS + _TRIAL_ROWS:
-        if not (line := file.readline(_HEAD_LENGTH)):
-            break
-        if len(line) == _HEAD_LENGTH:
+def _lines(file: TextIO) -> Iterator[str]:
+    for number, line in enumerate(iter(partial(file.readline, _LONGEST_LINE), ""), start=1):
+        if len(line) == _LONGEST_LINE:
             raise BadData(
-                f"{file.name}, line {len(head) + 1} has {_HEAD_LENGTH:,} characters or more, which is the "
-                "limit. A log has one line for each sample."
+                f"{file.name}, line {number} has {_LONGEST_LINE:,} characters or more, which is the limit. "
+                "A log has one line for each sample."
             )
+        yield line
+
+
+def _head(lines: Iterator[str]) -> list[str]:
+    """The first lines, in which the header is looked for."""
+    head, length = [], 0
+    for line in islice(lines, HEADER_SEARCH_ROWS + _TRIAL_ROWS):
         head.append(line)
-        length += len(line)
+        if (length := length + len(line)) > _HEAD_LENGTH:
+            break
     return head
 
 
