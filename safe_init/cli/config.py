@@ -147,7 +147,10 @@ def _config(path: Path, document: dict[str, Any]) -> Config:
     return Config(
         path,
         _table(LogTable, "[log]", document["log"]) if "log" in document else None,
-        {name: _range(Range, f"[limits] {name}", _limit_table(name, given)) for name, given in limits.items()},
+        {
+            name: _range(Range, f"[limits] {name}", _limit_table(name, given))
+            for name, given in limits.items()
+        },
         [_range(MixedLimit, f"[[mixed_limits]] number {i}", row) for i, row in enumerate(mixed, start=1)],
         _table(PriorTable, "[prior]", document.get("prior", {})),
         _table(CertifyTable, "[certify]", document.get("certify", {})),

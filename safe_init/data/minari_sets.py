@@ -146,7 +146,9 @@ def _executed(actions: Array, space: Box) -> Array:
     return np.where(known, actions, np.nan).reshape(len(actions), space.low.size)
 
 
-def _episode_columns(observations: Any, actions: Array, state: Callable[[Any], ArrayLike] | None) -> dict[str, Any]:
+def _episode_columns(
+    observations: Any, actions: Array, state: Callable[[Any], ArrayLike] | None
+) -> dict[str, Any]:
     """One row for each observation; the last has no action."""
     if state is not None:
         observations = np.array([state(each) for each in _each_observation(observations)], dtype=np.float64)
