@@ -1,65 +1,111 @@
-"""From residuals to a disturbance bound, and the risk that the rows can show for it."""
+"""From the errors of a fit to a disturbance bound w̄, and the risk that the rows can show for it.
+
+Order statistics bound errors that are drawn afresh at each step. Three kinds are not: those that actions
+drive, those that belong to an episode, and those that vary slowly. The first two are bounded in full at any
+risk, and all three make rows count for less than one.
+"""
 
 from __future__ import annotations
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import stats
 
 from safe_init._util.arrays import Array
 from safe_init.errors import NotEnoughData
 from safe_init.evidence import RISK_CONFIDENCE
-from safe_init.learning.structure import RESOLUTION
+from safe_init.learning.normalized_data import NormalizedData
+from safe_init.learning.predictable import PredictableErrors
+from safe_init.learning.structure import MATERIAL, RESOLUTION
+from safe_init.learning.time_series import autocorrelation_time, extrapolated_maximum
 
-# Errors below this share of a half-range are taken for the fit's own, and not for the plant's noise.
-MATERIAL = 1e-4
-_TAIL_TARGET = 1e-6
+# The chance per step at which the default bound is aimed.
+_TAIL_CHANCE = 1e-6
 _FEWEST_INDEPENDENT = 20
+# From this autocorrelation time on, the largest errors are one excursion, and say nothing of a tail.
 _SLOW = 10
+# A refit to a small region can absorb part of an effect, but not all but this share of it.
+_ELSEWHERE = 0.2
 
 
 class Noise:
-    """The errors of a fit, in the order of the log, with a column for each state.
+    """The `errors` of a fit at these `rows` of the data, with a column for each state.
 
-    A disturbance that varies slowly, or comes in bursts, takes `memory` rows to show one independent value.
+    Args:
+        origin: the operating point, as z.
+        overall: what is predictable in the errors of all rows. A region must not be chosen for having too
+            few rows to show that.
+
+    Attributes:
+        autocorrelation_time: how many rows count as one independent value.
+        findings: in words, each part of the errors that is not noise.
     """
 
-    def __init__(self, errors: Array) -> None:
+    def __init__(
+        self,
+        data: NormalizedData,
+        rows: NDArray[np.intp],
+        errors: Array,
+        origin: Array,
+        overall: PredictableErrors | None = None,
+    ) -> None:
         self.errors = errors
         largest = np.abs(errors).max(axis=0)
         self._thresholds = max(int((largest > RESOLUTION).sum()), 1)
-        self.memory = max((_memory(column) for column in errors.T[largest > MATERIAL]), default=1.0)
-        self._independent = len(errors) / self.memory
-        if self._independent < _FEWEST_INDEPENDENT:
-            raise NotEnoughData(
-                f"The disturbance drifts too slowly to be bounded from this log: it persists for about "
-                f"{self.memory:,.0f} steps, so {len(errors):,} rows show only {self._independent:.1f} "
-                "independent values. Log for longer, or measure what drifts and add it to the state."
-            )
+        own = PredictableErrors(data, rows, errors, origin)
+        self._predictable, self._random_share = own.coefficients @ own.extent, own.random_share
+        findings = own.findings
+        if overall is not None:
+            reach, whole_reach = overall.coefficients @ own.extent, overall.coefficients @ overall.extent
+            # Errors that are far smaller here than the effect would make them show that it lies elsewhere.
+            is_here = own.deviation * whole_reach > _ELSEWHERE * overall.deviation * reach
+            for state in np.flatnonzero(is_here & (reach > self._predictable)):
+                self._predictable[state], findings[state] = reach[state], overall.findings[state]
+                self._random_share[state] = overall.random_share[state]
+        self.findings = [finding for of_state in findings for finding in of_state]
+
+        self._independent_steps, self._slow_deviation = float(len(rows)), np.zeros(len(largest))
+        actions = (data.z[own.rows] - origin)[:, data.n_states :]
+        # All the rows show no less than some of them do, however alike those in a crowd may be.
+        parts = [np.arange(len(rows)), np.flatnonzero(np.isin(own.rows, data.uncrowded))]
+        parts = parts if 1 < len(parts[1]) < len(rows) else parts[:1]
+        for state in np.flatnonzero(largest > MATERIAL):
+            series = own.remainder[:, state]
+            count, size = max((_independent_values(series[part], actions[part]), len(part)) for part in parts)
+            if count < _FEWEST_INDEPENDENT:
+                raise NotEnoughData(
+                    "The disturbance drifts too slowly to be bounded from this log: the error of "
+                    f"{data.names[state]} persists for about {size / count:,.0f} steps, so the rows show "
+                    f"only {count:.1f} independent values. Log for longer, or measure what drifts and add "
+                    "it to the state."
+                )
+            self._independent_steps = min(self._independent_steps, count)
+            self._slow_deviation[state] = series.std() if size / count >= _SLOW else 0.0
+        self._independent = min(self._independent_steps, len(rows) / own.rows_per_value)
+        self.autocorrelation_time = len(rows) / self._independent
 
     def tail_bound(self, also: Array) -> Array:
-        """For each state the largest error, plus what an exponential tail would add by one step in 10⁶."""
+        """For each state, a bound on the errors, and on these others `also`, with a margin for the tail."""
         sizes = np.abs(np.vstack([self.errors, also]))
-        count = int(np.clip(np.sqrt(len(sizes)), 10, 200))
-        tail = np.sort(np.partition(sizes, -count - 1, axis=0)[-count - 1 :], axis=0)
-        decay = (tail[1:] - tail[0]).mean(axis=0)
-        bound = tail[-1] + decay * max(np.log(1 / (_TAIL_TARGET * self._independent)), 3.0)
-        if self.memory < _SLOW:
-            return bound
-        # The largest errors of a slow disturbance are one excursion, which says nothing of a tail.
-        return np.maximum(bound, stats.t.isf(1e-5, self._independent) * self.errors.std(axis=0))
+        bound = extrapolated_maximum(sizes, self._independent_steps, _TAIL_CHANCE)
+        slow = stats.t.isf(10 * _TAIL_CHANCE, self._independent_steps) * self._slow_deviation
+        return self._widened(np.maximum(bound, slow))
 
     def quantile_bound(self, excess: Array, least: Array, risk: float) -> Array:
         """A bound of at least `least` for each state, that few enough rows exceed to show `risk`."""
         allowed = stats.binom.ppf(1 - RISK_CONFIDENCE, int(self._independent), risk) - self._thresholds
         if allowed < 0:
             rows, shown = len(excess), self.shown_risk(0)
+            alike = f", which count as {self._independent:,.0f}," if self.autocorrelation_time > 1 else ""
             raise NotEnoughData(
                 f"The archive is too short to show risk={risk:g}: its {rows:,} distinct rows in the covered "
-                f"region show no less than {1.01 * shown:.3g}. About {rows * shown / risk:,.0f} are needed."
+                f"region{alike} show no less than {min(1.01 * shown, 1):.3g}. About {shown / risk:,.1f} "
+                "times as many rows and episodes are needed."
             )
-        last = -int(allowed * self.memory) - 1
+        last = -int(allowed * self.autocorrelation_time) - 1
         own = np.maximum(np.partition(excess, last, axis=0)[last], least)
-        return own * max(np.partition((excess / own).max(axis=1), last)[last], 1.0) + RESOLUTION
+        bound = own * max(np.partition((excess / own).max(axis=1), last)[last], 1.0) + RESOLUTION
+        return np.maximum(bound, least + self._widened(bound - least))
 
     def shown_risk(self, exceeding: int) -> float:
         """The risk of a bound that this many rows exceed.
@@ -67,8 +113,12 @@ class Noise:
         If k of N independent rows exceed a bound or were used to place it, the chance that a fresh one falls
         beyond it is Beta(k, N − k + 1) distributed, whatever the noise's law (Wilks; Tukey).
         """
-        blocks = self._thresholds + exceeding / self.memory
+        blocks = self._thresholds + exceeding / self.autocorrelation_time
         return float(stats.beta.ppf(RISK_CONFIDENCE, blocks, max(int(self._independent) - blocks + 1, 1e-3)))
+
+    def _widened(self, bound: Array) -> Array:
+        """A bound on the logged errors, with the part that is not noise at its worst."""
+        return np.maximum(bound, self._predictable + self._random_share * bound)
 
 
 def are_localised(depths: Array) -> bool:
@@ -76,15 +126,7 @@ def are_localised(depths: Array) -> bool:
     return bool(stats.combine_pvalues(depths).pvalue < 1e-3)
 
 
-def _memory(errors: Array) -> float:
-    """The integrated autocorrelation time of the errors, or of their being large; 1 if it is slight."""
-    centred = errors - errors.mean()
-    correlation = max(centred[1:] @ centred[:-1] / (centred @ centred + 1e-300), 0.0)
-    times = [(1 + correlation) / (1 - correlation)]
+def _independent_values(errors: Array, actions: Array) -> float:
+    """How many values the errors show: in themselves, in their bursts, or as a gain on any action."""
     is_large = np.abs(errors) > np.quantile(np.abs(errors), 0.97)
-    for series in (centred, is_large - is_large.mean()):
-        for length in (8, 64, 512):
-            if (batches := len(series) // length) >= 30:
-                means = series[: batches * length].reshape(batches, length).mean(axis=1)
-                times.append(length * means.var() / (series.var() + 1e-300))
-    return float(max(times)) if max(times) > 2 else 1.0
+    return len(errors) / max(map(autocorrelation_time, (errors, is_large, *(errors * actions.T))))

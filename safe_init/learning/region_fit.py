@@ -1,8 +1,15 @@
-"""What is learned over one region, and the model that it gives at any risk."""
+"""What is learned over one region, and the Lur'e model that it gives at any risk.
+
+    x⁺ = A x + B u + G φ + w,    |φᵢ| ≤ Lᵢ ‖Cqᵢ x + Dqᵢ u‖,    |w| ≤ w̄
+
+Each channel's sector gives a slope for A and B, and L. w̄ holds the sectors' offsets, any drift at the
+operating point, and the noise.
+"""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,11 +18,12 @@ from safe_init._util.arrays import Array
 from safe_init.evidence import ChannelEvidence, SlopeDensity
 from safe_init.learning.confidence_band import ConfidenceBand, Domain
 from safe_init.learning.dynamics import Dynamics
-from safe_init.learning.noise import MATERIAL, Noise, are_localised
+from safe_init.learning.noise import Noise, are_localised
 from safe_init.learning.normalized_data import NormalizedData
 from safe_init.learning.operating_point import is_at_rest
+from safe_init.learning.predictable import PredictableErrors
 from safe_init.learning.sector import Sector, fit_sector
-from safe_init.learning.structure import RESOLUTION
+from safe_init.learning.structure import MATERIAL, RESOLUTION
 from safe_init.models.lure import LureModel
 from safe_init.sets.constraints import Constraints
 
@@ -26,7 +34,7 @@ class RegionFit:
 
     `index` holds the archive's numbers of the domain's rows, and `missing` the gaps that were cut off. Of
     the rows that a search for a smaller region left out, it keeps the errors, and the share of rows that lie
-    farther out than each.
+    farther out than each. `overall` is what is predictable in the errors of all rows.
     """
 
     data: NormalizedData
@@ -38,6 +46,14 @@ class RegionFit:
     missing: tuple[str, ...]
     outer_errors: Array
     outer_depths: Array
+    overall: PredictableErrors | None = None
+
+    @cached_property
+    def noise(self) -> Noise:
+        """What the fit leaves of the domain's rows, for each state."""
+        errors = np.transpose([band.errors for band in self.bands]) @ self.dynamics.structure.basis.T
+        rows = np.searchsorted(self.data.index, self.index)
+        return Noise(self.data, rows, errors, self.domain.origin, self.overall)
 
     def drift(self) -> Array:
         """The step at the operating point, in the plant's units; zero if it cannot be told from rest."""
@@ -46,32 +62,35 @@ class RegionFit:
 
 
 class SectorFit:
-    """The sectors and the disturbance bound of an envelope: its `model`, and the `risk` that the rows show.
+    """The sectors and the disturbance bound of a region: its `model`, and the `risk` that the rows show.
 
     By default the parts of the disturbance are added up. With a `risk`, w̄ is one quantile of the whole
     residual, and doubt about the function is covered by that same allowance, not on top of it.
     """
 
-    def __init__(self, envelope: RegionFit, risk: float | None, *, flat: bool = False) -> None:
-        self.envelope, self._data, self._structure = envelope, envelope.data, envelope.dynamics.structure
+    def __init__(self, region_fit: RegionFit, risk: float | None, *, flat: bool = False) -> None:
+        self.region_fit, self._data, self._structure = (
+            region_fit,
+            region_fit.data,
+            region_fit.dynamics.structure,
+        )
         allowances = np.array(
-            [0.0 if risk is None else np.quantile(np.abs(band.errors), 1 - risk) for band in envelope.bands]
+            [0.0 if risk is None else np.quantile(np.abs(band.errors), 1 - risk) for band in region_fit.bands]
         )
         self.sectors: list[Sector] = [
             fit_sector(band, allowance=allowance, flat=flat)
-            for band, allowance in zip(envelope.bands, allowances, strict=True)
+            for band, allowance in zip(region_fit.bands, allowances, strict=True)
         ]
         self._nonlinear = [i for i, sector in enumerate(self.sectors) if sector.gain > 0]
-        errors = np.transpose([band.errors for band in envelope.bands])
-        self.noise = Noise(errors @ self._structure.basis.T)
         disturbance, self.risk = self._disturbance(risk)
         self.model = self._model(disturbance)
 
     def channel_evidence(self) -> tuple[ChannelEvidence, ...]:
+        """The Lipschitz estimate of each nonlinear channel, in the plant's units."""
         evidence = []
         for i in self._nonlinear:
             sector, unit = self.sectors[i], self._in_plant_units(i)[2]
-            estimate = self.envelope.bands[i].lipschitz(sector.slope, sector.metric)
+            estimate = self.region_fit.bands[i].lipschitz(sector.slope, sector.metric)
             density = SlopeDensity(
                 tuple(unit * slope for slope in estimate.density.grid),
                 tuple(height / unit for height in estimate.density.density),
@@ -82,27 +101,27 @@ class SectorFit:
 
     def noisiest_rows(self, count: int) -> NDArray[np.intp]:
         """The archive's numbers of the rows that lie farthest outside the sectors."""
-        return self.envelope.index[np.argsort(-self._excess().max(axis=1))[:count]]
+        return self.region_fit.index[np.argsort(-self._excess().max(axis=1))[:count]]
 
     def _disturbance(self, risk: float | None) -> tuple[Array, float]:
-        envelope, noise = self.envelope, self.noise
+        region_fit, noise = self.region_fit, self.region_fit.noise
         offsets = np.abs(self._structure.basis) @ [sector.offset for sector in self.sectors]
-        systematic = np.abs(envelope.dynamics.step(envelope.domain.origin)) + offsets + RESOLUTION
+        systematic = np.abs(region_fit.dynamics.step(region_fit.domain.origin)) + offsets + RESOLUTION
         if risk is not None:
             excess = self._excess()
             bound = noise.quantile_bound(excess, systematic, risk)
             return bound, noise.shown_risk(int((excess > bound).any(axis=1).sum()))
-        bound = systematic + noise.tail_bound(envelope.outer_errors[:0])
+        bound = systematic + noise.tail_bound(region_fit.outer_errors[:0])
         # A region must not be chosen for happening to miss a few impacts that could strike anywhere.
-        dodged = (np.abs(envelope.outer_errors) > np.maximum(bound, MATERIAL)).any(axis=1)
-        if dodged.any() and not are_localised(envelope.outer_depths[dodged]):
-            bound = systematic + noise.tail_bound(envelope.outer_errors[dodged])
+        dodged = (np.abs(region_fit.outer_errors) > np.maximum(bound, MATERIAL)).any(axis=1)
+        if dodged.any() and not are_localised(region_fit.outer_depths[dodged]):
+            bound = systematic + noise.tail_bound(region_fit.outer_errors[dodged])
         return bound, noise.shown_risk(0)
 
     def _excess(self) -> Array:
         """|w| for each row and state, once φ has taken up all that its sector allows."""
-        domain, basis = self.envelope.domain, self._structure.basis
-        beyond = np.transpose([band.measured for band in self.envelope.bands])
+        domain, basis = self.region_fit.domain, self._structure.basis
+        beyond = np.transpose([band.measured for band in self.region_fit.bands])
         beyond += np.linalg.solve(basis, self._structure.known @ domain.origin)
         for i, sector in enumerate(self.sectors):
             beyond[:, i] -= domain.rows @ sector.slope
@@ -110,11 +129,11 @@ class SectorFit:
         return np.abs(beyond @ basis.T)
 
     def _model(self, disturbance: Array) -> LureModel:
-        n, scale, point = self._data.n_states, self._data.scale, self.envelope.point
+        n, scale, point = self._data.n_states, self._data.scale, self.region_fit.point
         slopes = self._structure.known + self._structure.basis @ [sector.slope for sector in self.sectors]
         A, B = np.hsplit(np.eye(*slopes.shape) + slopes * scale[:n, None] / scale, [n])
         channels = {i: self._in_plant_units(i) for i in self._nonlinear}
-        normals = self.envelope.domain.H / scale
+        normals = self.region_fit.domain.H / scale
         return LureModel(
             A,
             B,
@@ -125,7 +144,7 @@ class SectorFit:
             disturbance=disturbance * scale[:n],
             x_eq=point[:n],
             u_eq=point[n:],
-            region=Constraints(normals[:, :n], normals[:, n:], self.envelope.domain.h + normals @ point),
+            region=Constraints(normals[:, :n], normals[:, n:], self.region_fit.domain.h + normals @ point),
         )
 
     def _in_plant_units(self, i: int) -> tuple[Array, Array, float]:

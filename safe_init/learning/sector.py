@@ -1,4 +1,4 @@
-"""A band summed up as a sector: |c(p) − c(0) − slope·p| ≤ gain ‖metric p‖ + offset.
+"""A confidence band summed up as a sector: |c(p) − c(0) − slope·p| ≤ gain ‖metric p‖ + offset.
 
 The design needs only this bound about a re-centred linear part, and its gain is several times smaller than
 the Lipschitz constant.
@@ -21,12 +21,15 @@ _GAIN_COST, _OFFSET_COST = 0.5, 2.0
 
 @dataclass(frozen=True, eq=False)
 class Sector:
+    """The terms of the bound above, in normalized deviations p from the operating point."""
+
     slope: Array
     metric: Array
     gain: float
     offset: float
 
     def width(self, p: Array) -> Array:
+        """gain ‖metric p‖, for each row of p."""
         return self.gain * np.linalg.norm(p @ self.metric.T, axis=1)
 
 

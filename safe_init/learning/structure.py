@@ -1,4 +1,8 @@
-"""The directions in which the unknown part enters, and what the prior says each may depend on."""
+"""The directions in which the unknown part enters, and what the prior says each may depend on.
+
+The step is split as x⁺ − x = (A − I) x + B u + basis · c, where the basis extends the prior's G to all of the
+state space. Each coordinate cᵢ is a channel, and is learned on its own.
+"""
 
 from __future__ import annotations
 
@@ -7,19 +11,24 @@ from dataclasses import dataclass
 import numpy as np
 
 from safe_init._util.arrays import Array, matrix
+from safe_init.data.crowding import at_most
 from safe_init.learning.normalized_data import NormalizedData
 from safe_init.models.prior import Prior, channel_arguments
 
 # Differences below this share of a half-range may be float32 rounding.
 RESOLUTION = 1e-6
+# Errors below this share of a half-range are taken for the fit's own, and not for the plant's noise.
+MATERIAL = 1e-4
 # Columns of G closer than this angle to the span of the others would magnify the noise.
 _APART = 0.05
+# A residual joins other channels if they explain this share of its variance.
 _SHARED = 0.9
+_ROWS = 20_000
 
 
 @dataclass(frozen=True, eq=False)
 class Structure:
-    """step = known z + basis c, in the frame's coordinates. Each cᵢ is one channel's to explain.
+    """step = known z + basis c, in normalized coordinates. Each cᵢ is one channel's to explain.
 
     The first `n_declared` columns of the basis come from the prior's G; the rest complete it, so that
     nothing in the residual is dropped. `arguments[i]` holds the rows of a declared q over z, or is None. If
@@ -34,6 +43,7 @@ class Structure:
 
     @classmethod
     def of(cls, data: NormalizedData, prior: Prior) -> Structure:
+        """The structure that the prior declares, completed from the data."""
         n, d = data.n_states, len(data.scale)
         A = np.eye(n) if prior.A is None else matrix("The prior's A", prior.A, n, n)
         B = np.zeros((n, d - n)) if prior.B is None else matrix("The prior's B", prior.B, n, d - n)
@@ -52,6 +62,7 @@ class Structure:
         return (data.step - data.z @ self.known.T) @ np.linalg.inv(self.basis).T
 
     def resolution(self, channel: int) -> float:
+        """The most that rounding of the states can change this channel."""
         return RESOLUTION * float(np.abs(np.linalg.inv(self.basis)[channel]).sum())
 
 
@@ -78,9 +89,9 @@ def _completed(columns: Array) -> Array:
 
 def _aligned(basis: Array, n_declared: int, data: NormalizedData) -> Array:
     """Learn G: a residual that is a mix of larger ones joins their columns, instead of being a channel."""
-    stride = len(data.z) // 20_000 + 1
-    design = np.c_[np.ones(len(data.z)), data.z][::stride]
-    c = np.linalg.solve(basis, data.step[::stride].T).T
+    rows = at_most(data.uncrowded, _ROWS)
+    design = np.c_[np.ones(len(rows)), data.z[rows]]
+    c = np.linalg.solve(basis, data.step[rows].T).T
     residual = c - design @ np.linalg.lstsq(design, c)[0]
     size = np.abs(residual).max(axis=0) * np.linalg.norm(basis, axis=0)
     basis = basis.copy()

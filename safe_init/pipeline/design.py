@@ -1,4 +1,4 @@
-"""From a model to a certificate."""
+"""`design`: from a model that is already known to a certificate."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -28,14 +28,26 @@ def design(
     """The policy with the largest invariant ellipsoid inside the constraints (Theorem 3), checked.
 
     Args:
+        model: the plant, with bounds on its nonlinearity and its disturbance.
+        constraints: the limits on states and actions.
         alpha: V shrinks by α² a step; for a continuous model, the state decays at α per second. By default,
             the fastest rate that keeps about 90% of the largest ellipsoid's volume.
         enlarge: whether to look for a safe set larger than the ellipsoid.
         solver_options: settings for Clarabel, such as `max_iter`.
 
+    Returns:
+        A certificate that holds for every plant that fits the model.
+
     Raises:
+        BadData: the sizes disagree, or the operating point is not strictly inside the constraints.
         NotCertifiable: no such policy exists; the message says what would make one possible.
         SolverFailed: the solver gave no answer that passes the check.
+
+    Example:
+        >>> unstable = si.LureModel(A=1.1, B=0.5, G=1, Cq=1, lipschitz=0.05)
+        >>> designed = si.design(unstable, si.Constraints.box(-1, 1, -1, 1), alpha=0.9)
+        >>> bool(abs(1.1 + 0.5 * designed.K[0, 0]) + 0.05 <= 0.9)
+        True
     """
     n, m = model.B.shape
     require_supported_size(n, m)
@@ -55,6 +67,7 @@ def design(
 
 
 def require_supported_size(n_states: int, n_inputs: int) -> None:
+    """Raise if a plant has more states or inputs than the solver can handle."""
     if n_states > MAX_STATES or n_inputs > MAX_INPUTS:
         raise BadData(
             f"{n_states} states and {n_inputs} inputs are past the limit of {MAX_STATES} states and "

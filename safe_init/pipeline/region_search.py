@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -11,18 +11,26 @@ from safe_init._util.arrays import Array
 from safe_init.data.audit import list_rows
 from safe_init.errors import NotCertifiable, NotEnoughData
 from safe_init.learning.learner import Learner
+from safe_init.learning.predictable import PredictableErrors
 from safe_init.learning.region_fit import RegionFit, SectorFit
+from safe_init.learning.symptoms import sensor_noise
 from safe_init.models.core import Core
 from safe_init.sets.constraints import Constraints
 from safe_init.sets.ellipsoid import log_volume
 from safe_init.synthesis.decay_rate import DecayRateSearch
-from safe_init.synthesis.diagnosis import diagnose, is_stabilisable
+from safe_init.synthesis.diagnosis import diagnose, is_stabilisable, unstabilisable_linearisation
 
+# The widths that are tried, as shares of what the rows span.
 _SHARES = (0.8, 0.64, 0.5, 0.38, 0.28, 0.2, 0.13, 0.08)
 # An ellipsoid with this share of a perfectly known plant's volume is not worth a smaller region.
 _GOOD_ENOUGH = 0.6
 # The safe set lies in the region too, so a smaller region has to gain this much.
 _WORTHWHILE = 1.1
+# As a share of the largest step of a state.
+_NEGLIGIBLE_SLOPE = 0.02
+_MOST_FINDINGS = 3
+# A region with this share of the rows shows whatever all of them do.
+_MOST_ROWS = 0.9
 _RISKS = (1e-5, 2e-5, 5e-5, 1e-4, 2e-4, 5e-4, 0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2)
 
 
@@ -31,20 +39,22 @@ class Attempt:
     """The design over one region. `slabs` are the rows s of the further limits |s·p| ≤ 1."""
 
     slabs: Array
-    bounds: SectorFit
+    sector_fit: SectorFit
     ellipsoids: DecayRateSearch
     core: Core | None
 
     @property
-    def envelope(self) -> RegionFit:
-        return self.bounds.envelope
+    def region_fit(self) -> RegionFit:
+        return self.sector_fit.region_fit
 
     @property
     def score(self) -> float:
+        """The logarithm of the ellipsoid's volume."""
         return -np.inf if self.core is None else log_volume(self.core.P)
 
     @cached_property
     def is_good_enough(self) -> bool:
+        """Whether the ellipsoid is near that of the same plant without nonlinearity or noise."""
         if self.core is None:
             return False
         ideal = self.ellipsoids.scaled(lipschitz=0.0, disturbance=0.0).at(self.core.alpha)
@@ -60,6 +70,11 @@ class Attempt:
 
 @dataclass(eq=False)
 class RegionSearch:
+    """Designs over ever smaller regions around the operating `point`.
+
+    `constraints` are the user's, and `limits` are those within which a model may be learned.
+    """
+
     learner: Learner
     constraints: Constraints
     limits: Constraints
@@ -70,7 +85,7 @@ class RegionSearch:
 
     def __post_init__(self) -> None:
         self._attempts: list[Attempt] = []
-        self._gaps: list[NotEnoughData] = []
+        self._shortages: list[NotEnoughData] = []
 
     def best(self) -> Attempt:
         """The attempt with the largest ellipsoid; raises a refusal that explains itself if there is none."""
@@ -78,7 +93,7 @@ class RegionSearch:
         whole = self._attempt(np.zeros((0, d)))
         if whole is not None and whole.is_good_enough:
             return whole
-        arguments = np.zeros((0, d)) if whole is None else _steep_directions(whole.envelope)
+        arguments = np.zeros((0, d)) if whole is None else _steep_directions(whole.region_fit)
         for directions in (arguments, np.eye(d)):
             if len(directions):
                 self._shrink(directions, whole)
@@ -88,36 +103,46 @@ class RegionSearch:
         best = self._loosened(max(found, key=lambda attempt: attempt.score))
         return whole if whole is not None and best.score < whole.score + np.log(_WORTHWHILE) else best
 
+    @cached_property
+    def _predictable(self) -> PredictableErrors:
+        data = self.learner.data
+        return PredictableErrors(
+            data, np.arange(len(data.z)), self.learner.errors, data.from_plant(self.point)
+        )
+
     def _attempt(self, slabs: Array) -> Attempt | None:
         try:
-            attempt = self._design(slabs, self.learner.envelope(self.point, self.limits, slabs), self.risk)
+            region_fit = self.learner.envelope(self.point, self.limits, slabs)
+            if len(region_fit.index) < _MOST_ROWS * len(self.learner.data.z):
+                region_fit = replace(region_fit, overall=self._predictable)
+            attempt = self._design(slabs, region_fit, self.risk)
         except NotEnoughData as error:
-            self._gaps.append(error)
+            self._shortages.append(error)
             return None
         self._attempts.append(attempt)
         return attempt
 
-    def _design(self, slabs: Array, envelope: RegionFit, risk: float | None) -> Attempt:
+    def _design(self, slabs: Array, region_fit: RegionFit, risk: float | None) -> Attempt:
         """The better of the designs for sectors with and without a gain."""
         attempts = []
         for flat in (False, True):
-            bounds = SectorFit(envelope, risk, flat=flat)
-            ellipsoids = DecayRateSearch(bounds.model, self.constraints.tightened(self.sensor_error))
+            sector_fit = SectorFit(region_fit, risk, flat=flat)
+            ellipsoids = DecayRateSearch(sector_fit.model, self.constraints.tightened(self.sensor_error))
             core = ellipsoids.largest() if self.alpha is None else ellipsoids.at(self.alpha)
-            attempts.append(Attempt(slabs, bounds, ellipsoids, core))
-            if not bounds.model.n_channels or attempts[-1].is_good_enough:
+            attempts.append(Attempt(slabs, sector_fit, ellipsoids, core))
+            if not sector_fit.model.n_channels or attempts[-1].is_good_enough:
                 break
         sloped, level = attempts[0], attempts[-1]
         if level.core is None:
             # A flat sector counts the nonlinearity as noise: a fair account only if noise dominates anyway.
-            added = level.bounds.model.disturbance / sloped.bounds.model.disturbance
+            added = level.sector_fit.model.disturbance / sloped.sector_fit.model.disturbance
             return level if sloped.core is None and (added < 1.5).all() else sloped
         return level if level.score > sloped.score + np.log(_WORTHWHILE) else sloped
 
     def _shrink(self, directions: Array, whole: Attempt | None) -> None:
         """Narrow the region along all these directions, until the ellipsoid stops growing or rows run out."""
         data = self.learner.data
-        rows = data.z - data.from_plant(self.point) if whole is None else whole.envelope.domain.rows
+        rows = data.z - data.from_plant(self.point) if whole is None else whole.region_fit.domain.rows
         reach = np.maximum(np.abs(rows @ directions.T).max(axis=0), 1e-9)
         tried, misses = [] if whole is None else [whole], 0
         for share in _SHARES:
@@ -145,30 +170,58 @@ class RegionSearch:
 
     def _refusal(self) -> NotCertifiable:
         if not self._attempts:
-            return self._gaps[0]
+            return self._shortages[0]
         names = self.learner.data.names[: self.constraints.n_states]
         first = self._attempts[0]
         stable = [attempt for attempt in self._attempts if attempt.floor < np.inf]
+        if not stable and (mode := self._unstabilisable_at_rest()):
+            return mode
         diagnosis = diagnose(first.ellipsoids, self.alpha, names)
         parts = [str(diagnosis.error)]
         if len(first.slabs):
-            parts.insert(0, f"{self._gaps[0]} A smaller region was tried.")
+            parts.insert(0, f"{self._shortages[0]} A smaller region was tried.")
         if stable and stable[0] is not first:
             diagnosis = diagnose(stable[0].ellipsoids, self.alpha, names)
             parts.append(f"In a smaller region: {diagnosis.error}")
         elif len(self._attempts) > 1:
             parts.append("No smaller region that the rows cover does better.")
         if diagnosis.is_noise and stable:
-            parts.append(f"The noisiest are {list_rows(stable[0].bounds.noisiest_rows(5))}.")
+            parts.append(self._kind_of_noise(stable[0]))
             parts.append(self._risk_that_works(stable[:3]))
-        if first.envelope.missing:
-            parts.append(f"The region was cut short where data is missing: {first.envelope.missing[0]}.")
+        if first.region_fit.missing:
+            parts.append(f"The region was cut short where data is missing: {first.region_fit.missing[0]}.")
         return type(diagnosis.error)(" ".join(parts))
+
+    def _unstabilisable_at_rest(self) -> NotCertifiable | None:
+        """The refusal for a linearisation that cannot be stabilised, which no smaller region can mend."""
+        data, n = self.learner.data, self.constraints.n_states
+        slopes = self.learner.whole.jacobian(data.from_plant(self.point))
+        # A slope that is small beside the nonlinear steps of its state is the fit's own error.
+        slopes = slopes * (
+            np.abs(slopes) > _NEGLIGIBLE_SLOPE * np.abs(data.step[data.uncrowded]).max(axis=0)[:, None]
+        )
+        return unstabilisable_linearisation(np.eye(*slopes.shape) + slopes, data.names[:n])
+
+    def _kind_of_noise(self, attempt: Attempt) -> str:
+        if findings := attempt.region_fit.noise.findings[:_MOST_FINDINGS]:
+            return (
+                f"Not all of it is noise: {'; '.join(findings)}. Add what varies to the state, or log more "
+                "episodes if it is drawn at each reset."
+            )
+        if from_sensor := sensor_noise(self.learner.data, self.learner.errors):
+            return from_sensor
+        noisiest = f"The noisiest are {list_rows(attempt.sector_fit.noisiest_rows(5))}."
+        if (steps := attempt.region_fit.noise.autocorrelation_time) > 1:
+            return (
+                f"{noisiest} The errors persist for about {steps:.0f} steps, as from a slow disturbance or "
+                "something that is missing from the state."
+            )
+        return noisiest
 
     def _risk_that_works(self, attempts: list[Attempt]) -> str:
         def works(attempt: Attempt, risk: float) -> bool:
             try:
-                return self._design(attempt.slabs, attempt.envelope, risk).core is not None
+                return self._design(attempt.slabs, attempt.region_fit, risk).core is not None
             except NotEnoughData:
                 return False
 
@@ -177,17 +230,17 @@ class RegionSearch:
             while risks and works(attempt, risks[-1]):
                 least = risks.pop()
         if least is None:
-            return f"No risk up to {_RISKS[-1]} would help: widen the limits, or measure with less noise."
+            return f"No risk up to {_RISKS[-1]} would help. Wider limits might, if the log fills them."
         return f"risk={least:g} could be met: it lets that share of steps exceed the disturbance bound."
 
 
-def _steep_directions(envelope: RegionFit) -> Array:
+def _steep_directions(region_fit: RegionFit) -> Array:
     """The distinct directions along which the channels that matter most are nonlinear."""
     weights = [
         np.linalg.norm(column) * np.ptp(np.r_[band.lowest, band.highest]) * (band.metric**2).sum(axis=1)
-        for column, band in zip(envelope.dynamics.structure.basis.T, envelope.bands, strict=True)
+        for column, band in zip(region_fit.dynamics.structure.basis.T, region_fit.bands, strict=True)
     ]
-    rows, weight = np.vstack([band.metric for band in envelope.bands]), np.concatenate(weights)
+    rows, weight = np.vstack([band.metric for band in region_fit.bands]), np.concatenate(weights)
     kept = np.zeros((0, rows.shape[1]))
     for i in np.argsort(-weight, kind="stable"):
         direction = rows[i] / np.linalg.norm(rows[i])

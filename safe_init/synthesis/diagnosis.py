@@ -1,11 +1,15 @@
-"""Why a model has no certificate, and what would give it one."""
+"""Why a model has no certificate, and what would give it one.
+
+The causes are tried from the most basic on: the rate asked for, a mode that no input reaches, a Lipschitz
+bound that no gain can outweigh, and a disturbance that pushes the state past the limits.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from safe_init._util.arrays import show
+from safe_init._util.arrays import Array, show
 from safe_init.errors import NotCertifiable, SolverFailed
 from safe_init.synthesis.decay_rate import SLOW_SPEEDS, DecayRateSearch, InfeasibilityCause
 
@@ -27,7 +31,7 @@ def diagnose(ellipsoids: DecayRateSearch, alpha: float | None, state_names: Sequ
         return Diagnosis(_solver_failed())
     if alpha is not None and (largest := ellipsoids.largest()):
         return Diagnosis(_infeasible(_wrong_rate(ellipsoids, alpha, largest.alpha)))
-    if mode := _uncontrollable_mode(ellipsoids, state_names):
+    if mode := _unstabilisable_mode_of(ellipsoids, state_names):
         return Diagnosis(_infeasible(mode))
     if not is_stabilisable(ellipsoids):
         return Diagnosis(_infeasible(_too_steep(ellipsoids)))
@@ -64,23 +68,34 @@ def _wrong_rate(ellipsoids: DecayRateSearch, alpha: float, working: float) -> st
     )
 
 
-def _uncontrollable_mode(ellipsoids: DecayRateSearch, state_names: Sequence[str]) -> str | None:
-    """The Popov-Belevitch-Hautus test, in units of the limits."""
-    model, n = ellipsoids.model, ellipsoids.model.n_states
-    AB = np.hstack([model.A, model.B]) * ellipsoids.scale / ellipsoids.scale[:n, None]
-    AB /= ellipsoids.sdp.pace
-    negligible = _NO_AUTHORITY * np.linalg.norm(AB - (not model.continuous) * np.eye(*AB.shape), 2)
-    for mode in np.linalg.eigvals(AB[:, :n]):
-        growth = mode.real if model.continuous else abs(mode) - 1
+def unstabilisable_linearisation(AB: Array, state_names: Sequence[str]) -> NotCertifiable | None:
+    """The refusal for a plant whose linearisation [A B] at rest, in units of like size, has such a mode."""
+    mode = _unstabilisable_mode(AB, state_names, continuous=False, pace=1.0)
+    return _infeasible(f"in the linearisation at the operating point, {mode}") if mode else None
+
+
+def _unstabilisable_mode_of(ellipsoids: DecayRateSearch, state_names: Sequence[str]) -> str | None:
+    model, pace = ellipsoids.model, ellipsoids.sdp.pace
+    AB = np.hstack([model.A, model.B]) * ellipsoids.scale / ellipsoids.scale[: model.n_states, None]
+    return _unstabilisable_mode(AB / pace, state_names, continuous=model.continuous, pace=pace)
+
+
+def _unstabilisable_mode(
+    AB: Array, state_names: Sequence[str], *, continuous: bool, pace: float
+) -> str | None:
+    """The Popov-Belevitch-Hautus test: a mode λ that does not decay, at which [A − λI, B] loses rank."""
+    negligible = _NO_AUTHORITY * np.linalg.norm(AB - (not continuous) * np.eye(*AB.shape), 2)
+    for mode in np.linalg.eigvals(AB[:, : len(AB)]):
+        growth = mode.real if continuous else abs(mode) - 1
         left, strengths, _ = np.linalg.svd(AB - mode * np.eye(*AB.shape))
         if growth > -SLOW_SPEEDS[-1] and strengths[-1] <= max(negligible, 0.02 * growth):
             weights = np.abs(left[:, -1])
             names = ", ".join(np.array(state_names)[weights > 0.3 * weights.max()])
-            value = complex(mode * ellipsoids.sdp.pace)
+            value = complex(mode * pace)
             return (
                 f"the mode with eigenvalue {value if value.imag else value.real:.4g}, mostly in {names}, "
-                "cannot be stabilised: it does not decay, and no input reaches it. "
-                "It needs an actuator, or to be left out of the state."
+                "cannot be stabilised: it does not decay, and no input reaches it to first order. "
+                "It needs an actuator, another operating point, or to be left out of the state."
             )
     return None
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import safe_init as si
-from benchmarks.noise_risk import LIMITS, noisy_log, swing
 from examples import unbalanced_disc
+from tests.oracles.noisy_pendulum import LIMITS, noisy_log, swing
 
 A, B, G = [[1, 0.1], [0, 1]], [0, 0.1], [0, 0.1]
 DECLARED = si.Prior(A, B, G, Cq=[1, 0])

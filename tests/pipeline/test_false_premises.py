@@ -53,7 +53,7 @@ def test_a_true_prior_still_frees_that_input():
 def test_a_slow_actuator_hidden_by_smooth_actions_is_named(actuator):
     u = multisine(3000)
     x = run(lfilter(*actuator, u), 1e-3 * draws(rows=3000)[0])
-    with pytest.raises(si.NotCertifiable, match=r"Add 'u0\[-1\]' to the state"):
+    with pytest.raises(si.NotCertifiable, match=r"state is incomplete.*Add '[xu]0\[-1\]' to the state"):
         si.certify(si.Archive(x[:-1], u, x[1:]), LIMITS)
 
 

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import safe_init as si
-from benchmarks.noise_risk import LAWS, LIMITS, fresh_risk, noisy_log, swing
-from benchmarks.soundness import trial
-from benchmarks.units import change_in_safe_set
+from tests.oracles.noisy_pendulum import LAWS, LIMITS, fresh_risk, noisy_log, swing
 from tests.oracles.random_plants import FAIR, TRAPS, Case, attack, draw
+from tests.oracles.rescaling import change_in_safe_set
+from tests.oracles.soundness import trial
 
 # Plants that the true constants certify, and traps that lie within the reach of the paper's policy.
 SEEDS = dict.fromkeys((*FAIR, "short", "range"), 0) | {"friction": 4, "wrong A": 2}
