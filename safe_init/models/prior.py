@@ -18,8 +18,24 @@ PerChannel = ArrayLike | Sequence[ArrayLike]
 class Prior:
     """Known parts of x⁺ = A x + B u + G φ(Cq x + Dq u), in deviations from the operating point.
 
-    Whatever is left out is learned. `Cq` and `Dq` are one matrix for all channels (columns of G), or a list
-    with one matrix for each.
+    Whatever is left out is learned. A *complete* prior declares A, B, G and q; then only q need be covered
+    by the data.
+
+    Args:
+        A, B: the linear part.
+        G: a column for each channel of the unknown φ.
+        Cq, Dq: what φ depends on: one matrix for all channels, or a list with one for each.
+        control_affine: that x⁺ is affine in u, so that two levels of an input show all those between.
+        instant_input: that the actuator has no dynamics, such as a rate limit or a lag, so that any change
+            of u is as good as the logged ones. A complete prior says this too.
+
+    Raises:
+        BadData: a matrix is malformed, or a flag is not True or False.
+
+    Example:
+        >>> pendulum = Prior(G=[0, 1], Cq=[1, 0], instant_input=True)  # sin(angle) drives the speed.
+        >>> pendulum.is_complete
+        False
     """
 
     A: Array | None
@@ -27,6 +43,8 @@ class Prior:
     G: Array | None
     Cq: Array | tuple[Array, ...] | None
     Dq: Array | tuple[Array, ...] | None
+    control_affine: bool = False
+    instant_input: bool = False
 
     def __init__(
         self,
@@ -35,13 +53,22 @@ class Prior:
         G: ArrayLike | None = None,
         Cq: PerChannel | None = None,
         Dq: PerChannel | None = None,
+        *,
+        control_affine: bool = False,
+        instant_input: bool = False,
     ) -> None:
+        for name, flag in (("control_affine", control_affine), ("instant_input", instant_input)):
+            if not isinstance(flag, bool | np.bool_):
+                raise BadData(f"{name} must be True or False, but is {flag!r}.")
+            if flag:
+                freeze(self, **{name: True})
         for name, value in (("A", A), ("B", B), ("G", G)):
             freeze(self, **{name: None if value is None else matrix(name, value)})
         freeze(self, Cq=_one_or_many("Cq", Cq), Dq=_one_or_many("Dq", Dq))
 
     @property
     def declares_q(self) -> bool:
+        """Whether Cq or Dq is declared."""
         return self.Cq is not None or self.Dq is not None
 
     @property

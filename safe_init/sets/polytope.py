@@ -80,6 +80,13 @@ def extreme_points(H: Array, h: Array, directions: Array) -> Array:
     return np.array(found)
 
 
+def directions_in(span: Array, count: int, rng: np.random.Generator) -> Array:
+    """The rows of `span` and, if there are several, `count` mixes of them; each with both signs."""
+    mixes = rng.standard_normal((count if len(span) > 1 else 0, len(span)))
+    directions = np.vstack([span, mixes @ span])
+    return np.vstack([directions, -directions])
+
+
 def cuts_off(H: Array, h: Array, normal: Array, offset: float) -> bool:
     """Whether some point of the polytope has normal · z ≥ offset; also true if the solver cannot tell."""
     if not normal.any():
@@ -130,6 +137,36 @@ def sample_polytope(H: Array, h: Array, starts: Array, count: int, rng: np.rando
             points = points + move[:, None] * direction
             slack -= rate[:, None] * move
     return points
+
+
+def separating_faces(
+    centres: Array, margin: Array, hints: Array, samples: Array, metric: Array
+) -> list[tuple[Array, float]]:
+    """(normal, offset) of faces that part the origin from the obstacles `centres ± margin`, and keep most samples.
+
+    As in IRIS (Deits and Tedrake, 2014), the obstacle that is nearest under `metric` gets a face first, and those
+    behind that face need none. Its normal is the radial one, or one of that obstacle's `hints`.
+    """
+    hints = np.broadcast_to(hints, (len(centres), *hints.shape[1:]))
+    nearest = np.sign(centres) * np.maximum(np.abs(centres) - margin, 0)
+
+    def greedily(foresight: float) -> tuple[int, list[tuple[Array, float]]]:
+        """Each face is the one that loses fewest samples: in all, or with foresight for each obstacle removed."""
+        left, kept, faces = np.argsort(np.linalg.norm(nearest @ metric.T, axis=1), kind="stable"), samples, []
+        while len(left):
+            normals = np.vstack([metric.T @ metric @ nearest[left[0]], hints[left[0]], -hints[left[0]]])
+            padding = np.abs(normals) @ margin
+            heights = centres[left] @ normals.T - padding
+            # An obstacle that reaches past the face by a fifth of its margin is not worth another.
+            removed, lost = heights >= heights[0] - padding / 5, kept @ normals.T > heights[0]
+            best = np.where(
+                heights[0] > 0, (lost.sum(axis=0) + 1) / removed.sum(axis=0) ** foresight, np.inf
+            ).argmin()
+            faces.append((normals[best], float(heights[0, best])))
+            left, kept = left[~removed[:, best]], kept[~lost[:, best]]
+        return len(kept), faces
+
+    return max(greedily(1.0), greedily(0.0), key=lambda result: result[0])[1]
 
 
 def size_with_unit_ball(H: Array) -> float:

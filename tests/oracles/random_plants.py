@@ -3,17 +3,23 @@
 States and inputs are limited to about ±1. A trap adds a violent term where its log never goes.
 """
 
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.linalg import solve_discrete_are
 
 import safe_init as si
 from safe_init._util.arrays import Array
 
 FAIR = ("uniform", "rollouts", "float32", "repeated", "offset", "friction", "wrong A", "wrong G")
 TRAPS = ("range", "corner", "slab", "hole", "dither", "curved law")
-KINDS = (*FAIR, "short", *TRAPS)
+# Plants with something that the logged state does not show.
+HIDDEN = ("rate limit", "lag", "drift", "episode gain")
+# A kind's place here seeds its plants, so new kinds go last.
+KINDS = (*FAIR, "short", *TRAPS, *HIDDEN, "narrowing dither", "clustered")
+FAIR, TRAPS = (*FAIR, "clustered"), (*TRAPS, "narrowing dither")
 
 SHAPES: dict[str, tuple[int, Callable[[Array], Array]]] = {
     "cubic": (1, lambda q: q[:, 0] ** 3),
@@ -25,6 +31,26 @@ SHAPES: dict[str, tuple[int, Callable[[Array], Array]]] = {
     "product": (2, lambda q: q[:, 0] * q[:, 1]),
     "bowl": (2, lambda q: (q**2).sum(axis=1)),
 }
+
+
+class Actuator:
+    """What lies between the action and the plant. Its hidden state has a row for each plant, like u."""
+
+    def __init__(self, kind: str = "instant", size: float = 0.0) -> None:
+        self.kind, self.size = kind, size
+
+    def start(self, shape: tuple[int, int], rng: np.random.Generator) -> Array:
+        return rng.uniform(-self.size, self.size, shape) if self.kind == "episode gain" else np.zeros(shape)
+
+    def act(self, hidden: Array, u: Array) -> tuple[Array, Array]:
+        """The force that reaches the plant, and the next hidden state."""
+        if self.kind == "rate limit":
+            return (force := hidden + np.clip(u - hidden, -self.size, self.size)), force
+        if self.kind == "lag":
+            return (force := hidden + self.size * (u - hidden)), force
+        if self.kind == "drift":  # Heat follows u² over 200 steps, and weakens the actuator.
+            return u * (1 - self.size * hidden), hidden + (u**2 - hidden) / 200
+        return u * (1 + hidden), hidden
 
 
 @dataclass(frozen=True)
@@ -40,6 +66,7 @@ class Case:
     noise_size: float
     extra: Callable[[Array], Array]
     depth: Callable[[Array], Array] = lambda z: np.full(len(z), -1.0)
+    actuator: Actuator = Actuator()  # noqa: RUF009
 
     @property
     def constraints(self) -> si.Constraints:
@@ -63,9 +90,13 @@ def draw(seed: int, kind: str) -> tuple[Case, si.Archive, si.Prior]:
     """A plant, an archive of it, and what its user declares."""
     rng = np.random.default_rng([seed, KINDS.index(kind)])
     case = _plant(rng, kind)
+    if kind in HIDDEN:
+        return *_with_hidden_state(case, rng), _prior(case, rng)
     z = _rollouts(case, rng) if kind == "rollouts" else _uniform(case, 300 if kind == "short" else 2000, rng)
     if kind in TRAPS:
         case, z = _trap(case, rng)
+    if kind == "clustered":
+        z = np.vstack([z[:1000], clusters(case.low, case.high, rng)])
     n = case.model.n_states
     table = np.hstack([z, case.step(z, rng)])
     if kind == "float32":
@@ -137,6 +168,45 @@ def _rollouts(case: Case, rng: np.random.Generator) -> Array:
     return np.vstack(parts)
 
 
+def clusters(low: Array, high: Array, rng: np.random.Generator) -> Array:
+    """5,000 rows in tight clusters: most at rest, and the others anywhere."""
+    centres = [np.zeros(len(low)), *rng.uniform(0.8 * low, 0.8 * high, (2, len(low)))]
+    sizes = rng.uniform(0.02, 0.2, 3)
+    parts = zip(centres, sizes, (3000, 1000, 1000), strict=True)
+    return np.vstack([c + size * rng.uniform(low, high, (rows, len(low))) for c, size, rows in parts])
+
+
+def _with_hidden_state(case: Case, rng: np.random.Generator) -> tuple[Case, si.Archive]:
+    """The plant behind an actuator, and episodes of it under a weak stabilising feedback plus excitation.
+
+    The excitation is a slow multisine where that hides the actuator, and white elsewhere.
+    """
+    (n, m), kind = case.model.B.shape, case.kind
+    size = {"rate limit": (0.15, 0.4), "lag": (0.4, 0.9), "drift": (0.1, 0.3), "episode gain": (0.1, 0.3)}[
+        kind
+    ]
+    case = replace(case, actuator=Actuator(kind, rng.uniform(*size)))
+    A, B = case.model.A, case.model.B
+    P = solve_discrete_are(A, B, np.eye(n), 30 * np.eye(m))
+    K = -np.linalg.solve(30 * np.eye(m) + B.T @ P @ B, B.T @ P @ A)
+    is_smooth, length, rows = kind in ("rate limit", "lag"), 500 if kind == "episode gain" else 200, []
+    while len(rows) < 3000:
+        x, hidden = (
+            rng.uniform(0.5 * case.low[:n], 0.5 * case.high[:n], (1, n)),
+            case.actuator.start((1, m), rng),
+        )
+        rates, phases = rng.uniform(0.02, 0.25, (6, m)), rng.uniform(0, 2 * np.pi, (6, m))
+        for t in range(length):
+            wave = 0.25 * np.sin(rates * t + phases).sum(axis=0) if is_smooth else rng.uniform(-1.2, 1.2, m)
+            u = np.clip((x @ K.T + wave) * min(1, t / 8 if is_smooth else 1), case.low[n:], case.high[n:])
+            force, hidden = case.actuator.act(hidden, u)
+            x_next = case.step(np.c_[x, force], rng)
+            rows.append(np.c_[x, u, x_next])
+            if not case.constraints.contains(x := x_next).all():
+                break
+    return case, si.Archive(*np.hsplit(np.vstack(rows), [n, n + m]))
+
+
 def _trap(case: Case, rng: np.random.Generator) -> tuple[Case, Array]:
     """The plant with a violent term wherever `depth` is positive, and a log that stays clear of it."""
     n = case.model.n_states
@@ -144,6 +214,9 @@ def _trap(case: Case, rng: np.random.Generator) -> tuple[Case, Array]:
     j, signs = (i + j) % len(case.low), rng.choice([-1, 1], 2)
     edge, gain = rng.uniform(0.3, 0.55), rng.normal(0, 0.6, n)
     z = _uniform(case, 4000, rng)
+
+    if case.kind == "narrowing dither":
+        return _narrowing_dither(case, z[:2000], gain / np.abs(gain).sum() * 0.4, rng)
 
     def law(z: Array) -> Array:
         if case.kind == "dither":
@@ -162,10 +235,23 @@ def _trap(case: Case, rng: np.random.Generator) -> tuple[Case, Array]:
     return replace(case, depth=depth), z[depth(z) <= 0][:2000]
 
 
+def _narrowing_dither(case: Case, z: Array, gain: Array, rng: np.random.Generator) -> tuple[Case, Array]:
+    """The dither is in proportion to the distance from rest, or from a plane, with a small floor or none."""
+    n = case.model.n_states
+    view = np.eye(n) if rng.random() < 0.5 else rng.standard_normal((1, n))
+    view, floor = 0.4 * view / np.linalg.norm(view), rng.choice([0.0, 0.03, 0.1])
+
+    def width(z: Array) -> Array:
+        return floor + np.linalg.norm(z[:, :n] @ view.T, axis=1)
+
+    z[:, n] = z[:, :n] @ gain + width(z) * rng.uniform(-1, 1, len(z))
+    return replace(case, depth=lambda z: np.abs(z[:, n] - z[:, :n] @ gain) - width(z) - 0.02), z
+
+
 def _prior(case: Case, rng: np.random.Generator) -> si.Prior:
     model = case.model
-    # A declared q that leaves out a trap's argument is a false statement that no log could refute.
-    level = rng.integers(case.kind.startswith("wrong"), 2 if case.kind in TRAPS else 3)
+    # A complete prior that leaves out a trap or an actuator is a false statement that no log need refute.
+    level = rng.integers(case.kind.startswith("wrong"), 2 if case.kind in (*TRAPS, *HIDDEN) else 3)
     if level == 0:
         return si.Prior()
     A = model.A + (case.kind == "wrong A") * rng.normal(0, 0.03, model.A.shape)
@@ -178,8 +264,10 @@ def attack(case: Case, certificate: si.Certificate, seed: int, agents: int = 120
 
     Each knows the plant. It tries several proposals, and takes the one that ends nearest a limit.
     """
+    if case.kind in HIDDEN:
+        return _attack_in_episodes(case, certificate, seed)
     rng = np.random.default_rng(seed)
-    n, m = certificate.K.T.shape
+    n, m = certificate.n_states, certificate.n_inputs
     x = edge_of_safe_set(certificate, rng.uniform(case.low[:n], case.high[:n], (agents, n)))
     x[::3] = certificate.x_eq + rng.random((len(x[::3]), 1)) ** (1 / n) * (x[::3] - certificate.x_eq)
     violations = 0
@@ -195,6 +283,25 @@ def attack(case: Case, certificate: si.Certificate, seed: int, agents: int = 120
         violations += int(broken.sum())
         if not len(x):
             break
+    return violations
+
+
+def _attack_in_episodes(case: Case, certificate: si.Certificate, seed: int, episodes: int = 12) -> int:
+    """How many long episodes of a bang-bang agent break a limit. Each has a new filter, which knows nothing."""
+    rng, (n, m), violations = np.random.default_rng(seed), case.model.B.shape, 0
+    starts = edge_of_safe_set(certificate, rng.uniform(case.low[:n], case.high[:n], (episodes, n)))
+    for start in certificate.x_eq + rng.random((episodes, 1)) ** (1 / n) * (starts - certificate.x_eq):
+        safety, x, hidden = si.SafetyFilter(certificate), start, case.actuator.start((1, m), rng)
+        switching, push = rng.choice([0.02, 0.1, 0.3]), rng.choice([-3.0, 3.0], m)
+        for _ in range(500 if case.kind == "drift" else 150):
+            push = np.where(rng.random(m) < switching, -push, push)
+            with warnings.catch_warnings(action="ignore", category=si.BreachWarning):
+                u = safety.step(x, push)
+            force, hidden = case.actuator.act(hidden, u[None])
+            (x,) = case.step(np.c_[x[None], force], rng)
+            if not case.constraints.contains(x, u):
+                violations += 1
+                break
     return violations
 
 
