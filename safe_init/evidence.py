@@ -23,6 +23,23 @@ class ChannelEvidence:
 
 
 @dataclass(frozen=True)
+class Room:
+    """How useful the safe set is.
+
+    Attributes:
+        share_of_limits: its share of the volume within the state limits, or within the rows where one is open.
+        share_of_starts: its share of the log's episode starts within the limits; None if there are no episodes.
+        bound_by: what keeps it from being larger: "limits", "data", "changes", "nonlinearity" or "noise".
+        advice: that in words, with what would enlarge it.
+    """
+
+    share_of_limits: float
+    share_of_starts: float | None
+    bound_by: str
+    advice: str
+
+
+@dataclass(frozen=True)
 class Evidence:
     """How a model was learned. Each row of the archive is outside the limits, outside the region, or checked.
 
@@ -35,6 +52,10 @@ class Evidence:
         skipped: rows of the log that never became transitions.
         risk: the chance per step of not fitting the model that these rows show, at `RISK_CONFIDENCE`.
         drift: how far the plant moves in one step from the operating point; w̄ includes it.
+        channels: the Lipschitz constant of each nonlinear channel.
+        notes: what else the user should know, as sentences.
+        resolution: the largest share of the covered region that a gap in the rows may hold unseen.
+        room: how useful the safe set is.
     """
 
     method: str
@@ -47,6 +68,8 @@ class Evidence:
     drift: tuple[float, ...]
     channels: tuple[ChannelEvidence, ...]
     notes: tuple[str, ...] = ()
+    resolution: float | None = None
+    room: Room | None = None
 
     @property
     def rows(self) -> int:

@@ -8,25 +8,41 @@ from safe_init._util.arrays import Array, vector
 from safe_init.certificate.certificate import Certificate
 from safe_init.sets.ellipsoid import half_widths
 
-LEVEL = 0.05  # The mean of xᵀPx that the noise may sustain, where the ellipsoid's edge is at 1.
-LARGEST_SHARE = 0.3  # Of the half-range of each input.
+# The mean of xᵀPx that the noise may sustain. More explores faster, and meets the shield more often.
+LEVEL = 0.05
+# Of each input's half-range. More would often be clipped at the bounds.
+LARGEST_SHARE = 0.3
 
 
 def exploration_std(certificate: Certificate, low: ArrayLike, high: ArrayLike) -> Array:
     """A standard deviation for each input, such that u = Kx plus white noise stays well inside the ellipsoid.
 
-    `low` and `high` bound the actions. The noise is one share of every input's half-range, taken within the
-    certificate's limits.
+    The noise is one share of every input's half-range, taken within the certificate's limits.
+
+    Args:
+        certificate: any certificate.
+        low, high: the bounds of the actions.
+
+    Returns:
+        The standard deviations, in the actions' own units.
+
+    Raises:
+        BadData: a bound is not finite, or has the wrong size.
+
+    Example:
+        >>> bool(0 < exploration_std(certificate, -1, 1)[0] <= 0.3)
+        True
     """
-    model = certificate.model
+    core = certificate.at_start
+    model = core.model
     n, m = model.n_states, model.n_inputs
     least, most = certificate.limits.bounds()
     low, high = vector("low", low, m), vector("high", high, m)
     half_range = np.minimum(high - low, most[n:] - least[n:]) / 2
 
     # In units of the ellipsoid's extent the Lyapunov equation is well scaled.
-    extent = half_widths(certificate.P)
-    loop = (model.A + model.B @ certificate.K) * extent / extent[:, None]
+    extent = half_widths(core.P)
+    loop = (model.A + model.B @ core.K) * extent / extent[:, None]
     push = model.B * half_range / extent[:, None]
     if not model.continuous:
         covariance = solve_discrete_lyapunov(loop, push @ push.T)
@@ -34,5 +50,6 @@ def exploration_std(certificate: Certificate, low: ArrayLike, high: ArrayLike) -
         # Noise is held for a step; without one, for as long as the fastest mode lasts.
         hold = certificate.dt or 1 / np.abs(np.linalg.eigvals(loop)).max()
         covariance = solve_continuous_lyapunov(loop, -hold * push @ push.T)
-    level = np.trace(certificate.P * np.outer(extent, extent) @ covariance)
+    # With memory, no gain on the measured state alone need be stable, and the equation then means nothing.
+    level = abs(np.trace(core.P * np.outer(extent, extent) @ covariance))
     return half_range * np.sqrt(LEVEL / max(level, LEVEL / LARGEST_SHARE**2))

@@ -18,9 +18,11 @@ from safe_init.evidence import Evidence
 from safe_init.filters.convex import ConvexFilter
 from safe_init.filters.interface import Filter
 from safe_init.filters.scaling import FilterScaling
+from safe_init.filters.step_check import StepCheck
 from safe_init.models.core import Core
 from safe_init.models.invariant_polytope import InvariantPolytope
 from safe_init.models.lure import LureModel
+from safe_init.models.memory import Memory
 from safe_init.sets.constraints import Constraints
 
 
@@ -36,11 +38,15 @@ class Certificate:
     during an episode lives in a `SafetyFilter`. Methods take one vector, or a batch with vectors on the last
     axis.
 
+    With `memory`, the proof is for a longer state: the measured one, then earlier actions. `model`, `K`, `P`
+    and `polytope` are over that state. Everything else takes the measured one.
+
     Attributes:
         model: the plants that it holds for.
         constraints: the limits on the true state and the action.
         sensor_error: how far each measured state may be from the true one.
         channel_multipliers, disturbance_multipliers: the proof of the ellipsoid, by the S-procedure.
+        memory: the earlier actions that the filter must remember, if any.
         evidence: what the data showed; None if the model was given.
         dt: the time step in seconds, if known.
         action_bounds: (low, high) of the action space that was recorded, if known.
@@ -62,6 +68,7 @@ class Certificate:
     channel_multipliers: Array
     disturbance_multipliers: Array
     polytope: InvariantPolytope | None = None
+    memory: Memory | None = None
     evidence: Evidence | None = None
     state_names: tuple[str, ...] = ()
     action_names: tuple[str, ...] = ()
@@ -69,23 +76,26 @@ class Certificate:
     action_bounds: tuple[Array, Array] | None = None
 
     def __post_init__(self) -> None:
-        n, m = self.model.n_states, self.model.n_inputs
+        size, m = self.model.B.shape
+        n = size - len(self.memory or ())
         self.constraints.require_sizes(n, m, "the model")
         freeze(
             self,
             sensor_error=sizes("sensor_error", self.sensor_error, n),
-            K=matrix("K", self.K, m, n),
-            P=matrix("P", self.P, n, n),
+            K=matrix("K", self.K, m, size),
+            P=matrix("P", self.P, size, size),
             alpha=float(numbers("alpha", self.alpha)),
             channel_multipliers=sizes("channel_multipliers", self.channel_multipliers, self.model.n_channels),
-            disturbance_multipliers=sizes("disturbance_multipliers", self.disturbance_multipliers, n),
+            disturbance_multipliers=sizes("disturbance_multipliers", self.disturbance_multipliers, size),
             state_names=tuple(self.state_names) or self.model.default_names[:n],
             action_names=tuple(self.action_names) or self.model.default_names[-m:],
         )
         if (len(self.state_names), len(self.action_names)) != (n, m):
             raise BadData(f"There must be {n} state names and {m} action names.")
         if self.polytope is not None:
-            self.polytope.require_sizes(n, m)
+            self.polytope.require_sizes(size, m)
+        if self.memory is not None:
+            self.memory.require_fits(self.model)
         if self.action_bounds is not None:
             low, high = (vector("action_bounds", end, m, infinite=True) for end in self.action_bounds)
             freeze(self, action_bounds=(low, high))
@@ -100,12 +110,39 @@ class Certificate:
     def core(self) -> Core:
         """The plain numbers that proofs and filters work on."""
         numbers = {field.name: getattr(self, field.name) for field in fields(Core)}
-        return replace(Core(**numbers), constraints=self.constraints.tightened(self.sensor_error))
+        tightened = self.constraints.tightened(self.sensor_error)
+        constraints = self.memory.extend_constraints(tightened) if self.memory else tightened
+        return replace(Core(**numbers), constraints=constraints)
 
     @cached_property
-    def runtime(self) -> Filter:
+    def at_start(self) -> Core:
+        """The core as an episode's first step sees it, over the measured state. It is for pictures and seeds.
+
+        Its sets are the slices in which the memory is at rest, and its gain is that of `policy`. With memory,
+        that is not a proof of anything.
+        """
+        if self.memory is None:
+            return self.core
+        n, model = self.n_states, self.memory.plant_model(self.model)
+        return replace(
+            self.core,
+            model=model,
+            constraints=self.constraints.tightened(self.sensor_error),
+            K=self.memory.static_gain(model, self.K),
+            P=self.P[:n, :n],
+            disturbance_multipliers=self.disturbance_multipliers[:n],
+            polytope=self.polytope and InvariantPolytope(self.polytope.H[:, :n]),
+        )
+
+    @cached_property
+    def runtime(self) -> ConvexFilter:
         """The kind of filter that this certificate needs. `SafetyFilter` is the way to run it."""
-        return ConvexFilter(self.core)
+        return ConvexFilter(self.core, self.memory.inputs if self.memory else ())
+
+    @property
+    def has_memory(self) -> bool:
+        """Whether a safe action depends on earlier steps, so that only a `SafetyFilter` can choose it."""
+        return self.memory is not None
 
     @property
     def n_states(self) -> int:
@@ -120,7 +157,7 @@ class Certificate:
     @property
     def x_eq(self) -> Array:
         """The state that the policy holds."""
-        return self.model.x_eq
+        return self.model.x_eq[: self.n_states]
 
     @property
     def u_eq(self) -> Array:
@@ -140,7 +177,7 @@ class Certificate:
     @property
     def limits(self) -> Constraints:
         """What is kept for the measured state: the tightened constraints, within the model's region."""
-        return self.core.limits
+        return self.at_start.limits
 
     @cached_property
     def fits_float32(self) -> bool:
@@ -149,6 +186,9 @@ class Certificate:
 
     def policy(self, x: ArrayLike) -> Array:
         """The certified linear policy. By itself, it is certified only inside the ellipsoid.
+
+        With memory, it is the action that the certified policy would settle on at x. That is a proposal like
+        any other, and must go through a `SafetyFilter`.
 
         Args:
             x: a state, or a batch.
@@ -160,10 +200,10 @@ class Certificate:
             >>> certificate.policy(certificate.x_eq).tolist()
             [0.0]
         """
-        return self.core.policy(x)
+        return self.at_start.policy(x)
 
     def in_ellipsoid(self, x: ArrayLike) -> Mask:
-        """Whether the policy keeps the constraints from x, with no filter.
+        """Whether an episode that starts at x starts in the ellipsoid, where the core's policy is safe.
 
         Args:
             x: a state, or a batch.
@@ -175,7 +215,7 @@ class Certificate:
             >>> bool(certificate.in_ellipsoid([0.5]))
             True
         """
-        return self.core.in_ellipsoid(x)
+        return self.at_start.in_ellipsoid(x)
 
     def contains(self, x: ArrayLike) -> Mask:
         """Whether x is in the safe set, so that an episode may start there.
@@ -207,12 +247,18 @@ class Certificate:
             An action for each pair.
 
         Raises:
-            BadData: a shape is wrong, or the certificate is in continuous time.
+            BadData: a shape is wrong, or the certificate is in continuous time, or has memory.
 
         Example:
             >>> certificate.filter([[0.0], [0.8]], [1.0]).round(2).tolist()
             [[1.0], [0.16]]
         """
+        if self.memory is not None:
+            raise BadData(
+                f"This certificate limits how fast an action may change, so a safe one depends on "
+                f"{', '.join(self.memory.names(self.action_names))}. Use SafetyFilter(certificate), which remembers "
+                "it. If the actuator has no rate limit or lag, certify with Prior(instant_input=True) instead."
+            )
         return self.runtime.act(points("x", x, self.n_states), points("u", u, self.n_inputs))[0]
 
     def explains(self, x: ArrayLike, u: ArrayLike, x_next: ArrayLike) -> Mask:
@@ -229,7 +275,13 @@ class Certificate:
             [True, False]
         """
         n, m = self.n_states, self.n_inputs
-        return self.runtime.explains(points("x", x, n), points("u", u, m), points("x_next", x_next, n))
+        x, u, x_next = points("x", x, n), points("u", u, m), points("x_next", x_next, n)
+        return self._step_check.explains(x, u, x_next)
+
+    @cached_property
+    def _step_check(self) -> StepCheck:
+        # Remembered actions only narrow the choice of the next one. They play no part in the plant's step.
+        return self.runtime.step_check if self.memory is None else StepCheck(self.at_start)
 
     def check(self, archive: Archive) -> Mask:
         """For each row of an archive, whether it fits the model. This works for every kind of certificate.
@@ -257,7 +309,7 @@ class Certificate:
                 "The certificate is for continuous time, so logged steps cannot be compared with it."
             )
         self.constraints.require_sizes(archive.n_states, archive.n_inputs, "the archive")
-        return self.runtime.explains(archive.x, archive.u, archive.x_next)
+        return self._step_check.explains(archive.x, archive.u, archive.x_next)
 
     def verify(self) -> None:
         """Check in NumPy, trusting no solver, that the model implies the promises.
@@ -268,7 +320,8 @@ class Certificate:
         Example:
             >>> certificate.verify()
         """
-        proofs.verify(self.core, self.state_names + self.action_names)
+        remembered = self.memory.names(self.action_names) if self.memory else ()
+        proofs.verify(self.core, self.state_names + remembered + self.action_names)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write versioned JSON. A failed write leaves an earlier file whole.
@@ -317,7 +370,8 @@ class Certificate:
         self.__post_init__()
 
     def __str__(self) -> str:
-        return summarize(self.core, self.state_names + self.action_names, self.sensor_error, self.evidence)
+        names = self.state_names, self.action_names
+        return summarize(self.core, *names, self.memory, self.sensor_error, self.evidence)
 
     def __repr__(self) -> str:
         return f"<Certificate for {', '.join(self.state_names)}: alpha={self.alpha:.4g}, risk={self.risk}>"

@@ -14,6 +14,7 @@ from safe_init.errors import BadData
 from safe_init.evidence import Evidence
 from safe_init.models.invariant_polytope import InvariantPolytope
 from safe_init.models.lure import LureModel
+from safe_init.models.memory import Memory
 from safe_init.sets.constraints import Constraints
 
 # Above the largest polytope that verifies, in the most states that are supported.
@@ -60,6 +61,7 @@ def _fields(record: CertificateRecord) -> dict[str, Any]:
         "model": LureModel(**model | {"region": region}),
         "constraints": Constraints(**fields["constraints"]),
         "polytope": polytope and InvariantPolytope(**polytope),
+        "memory": fields["memory"] and Memory(**fields["memory"]),
         "evidence": TypeAdapter(Evidence | None).validate_python(fields["evidence"]),
         "action_bounds": bounds,
     }

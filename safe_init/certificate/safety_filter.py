@@ -9,6 +9,8 @@ from numpy.typing import ArrayLike
 from safe_init._util.arrays import Array, Mask, numbers_or_nan, show
 from safe_init.certificate.certificate import Certificate
 from safe_init.errors import BadData, BreachWarning, UnsafeState
+from safe_init.filters.back_off import BackOff
+from safe_init.filters.interface import Filter
 from safe_init.filters.violations import ViolationCheck
 
 OnBreach = Literal["recover", "raise"]
@@ -25,6 +27,7 @@ class StepReport(NamedTuple):
         explained: whether the step fits the model.
         in_safe_set: whether it ended in the safe set.
         violated: whether the action, or the new state as measured, breaks the constraints.
+        back_off: the share of its room that the filter has given up after breaches; 0 until it has.
     """
 
     proposed: Array
@@ -33,6 +36,7 @@ class StepReport(NamedTuple):
     explained: Any
     in_safe_set: Any
     violated: Any
+    back_off: Any
 
 
 class SafetyFilter:
@@ -40,6 +44,9 @@ class SafetyFilter:
 
     Call `reset` when an episode starts, and `step` once in every time step. A caller that learns the new
     state before the next proposal, as a Gymnasium wrapper does, calls its two halves: `act`, then `observe`.
+
+    Once steps go unexplained more often than the certificate's risk allows, the filter backs off: it keeps to
+    a smaller copy of the safe set, for good. A batch is taken to be copies of one plant, and backs off as one.
 
     Args:
         certificate: any discrete-time certificate. It is verified.
@@ -96,6 +103,11 @@ class SafetyFilter:
         """The same counts, summed over all episodes and plants."""
         return dict(zip(COUNTS, (self._earlier_counts + _sums(self._counts)).tolist(), strict=True))
 
+    @property
+    def back_off(self) -> float:
+        """The share of the way from the operating point to each edge that breaches have cost; 0 at first."""
+        return self._back_off.share
+
     def reset(self, x: ArrayLike, where: Mask | None = None) -> Any:
         """Start an episode.
 
@@ -104,7 +116,8 @@ class SafetyFilter:
             where: for a batch, the plants that start afresh. The others go on, and their rows are not read.
 
         Returns:
-            Whether x is safe: a bool, or for a batch a mask, which is true for the plants that go on.
+            Whether x is safe: a bool, or for a batch a mask, which is true for the plants that go on. After
+            backing off, only the smaller set is safe.
 
         Example:
             >>> SafetyFilter(certificate).reset([[0.5], [1.2]]).tolist()
@@ -112,7 +125,7 @@ class SafetyFilter:
         """
         x = self._read("x", x, self.certificate.n_states, any_batch=where is None)
         z = self._filter.start(x)
-        safe = self._filter.contains(z)
+        safe = self._back_off.contains(z) if self.back_off else self._filter.contains(z)
         if where is None or self._x is None:
             self._earlier_counts += _sums(self._counts)
             self._counts = np.zeros((len(COUNTS), *x.shape[:-1]), dtype=np.int64)
@@ -169,7 +182,8 @@ class SafetyFilter:
         if self._successor is not None:
             self._try_switch(self._successor, self._x)
         proposed = self._read("u", u, self.certificate.n_inputs)
-        action, self._z = self._filter.act(self._z, proposed)
+        wish = self._back_off.act(self._z, proposed) if self._back_off.share else proposed
+        action, self._z = self._filter.act(self._z, wish)
         self._pending = proposed, action
         if self._x.ndim > 1:
             self._is_new = np.zeros(len(self._x), dtype=bool)
@@ -214,7 +228,10 @@ class SafetyFilter:
 
         if x.ndim == 1:
             intervened = action.tolist() != proposed.tolist()
-            report = StepReport(proposed, u, intervened, bool(explained), bool(inside), bool(violated))
+            if not (explained and self._back_off.is_idle):
+                self._back_off.observe(z, u, z_next, np.array(not explained), np.array(True))
+            verdicts = bool(explained), bool(inside), bool(violated), self._back_off.share
+            report = StepReport(proposed, u, intervened, *verdicts)
             self._counts += (1, intervened, not explained, not inside, violated)
             is_breach = not (explained and inside)
         else:
@@ -222,7 +239,10 @@ class SafetyFilter:
             judged = moved if measured is None else moved & self._mask("measured", measured)
             intervened = moved & (action != proposed).any(axis=1)
             unexplained, outside, violated = judged & np.array([~explained, ~inside, violated])
-            report = StepReport(proposed, u, intervened, ~unexplained, ~outside, violated)
+            if any(unexplained.tolist()) or not self._back_off.is_idle:
+                self._back_off.observe(z, u, z_next, unexplained, judged)
+            share = np.full(len(x), self._back_off.share)
+            report = StepReport(proposed, u, intervened, ~unexplained, ~outside, violated, share)
             self._counts += (moved, intervened, unexplained, outside, violated)
             is_breach = any((unexplained | outside).tolist())
             if not all(moved.tolist()):
@@ -238,7 +258,7 @@ class SafetyFilter:
         """Replace the certificate, even in mid-episode, without a moment that neither covers.
 
         The present one stays in force until every plant is in the new safe set when an action is chosen.
-        `.certificate` shows whether that has happened.
+        `.certificate` shows whether that has happened. The new one starts with all its room.
 
         Args:
             certificate: one for the same states and actions. It is verified.
@@ -259,7 +279,9 @@ class SafetyFilter:
         self._successor = certificate
 
     def _use(self, certificate: Certificate) -> None:
-        self.certificate, self._filter = certificate, certificate.runtime
+        self.certificate = certificate
+        self._filter: Filter = certificate.runtime
+        self._back_off = BackOff(certificate.runtime, certificate.risk)
         self._violations = ViolationCheck(certificate.constraints)
 
     def _try_switch(self, successor: Certificate, x: Array) -> None:
@@ -308,8 +330,9 @@ class SafetyFilter:
             raise UnsafeState(message)
         self._warned = True
         warnings.warn(
-            f"{message} The filter goes on, and steers back to the safe set, but its guarantee does not hold "
-            'for this plant. Later breaches show only in .totals, and in a shield\'s info["shield"].',
+            f"{message} The filter goes on, and steers back to the safe set. If such steps are more frequent "
+            "than the certificate's risk allows, its guarantee does not hold for this plant, and it backs off "
+            'from the edges. That, and later breaches, show in .back_off and .totals, or in info["shield"].',
             BreachWarning,
             stacklevel=4,
         )

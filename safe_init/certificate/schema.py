@@ -1,7 +1,8 @@
 """The certificate's file format. docs/formats.md describes it for users.
 
 The schema is written out here, apart from the library's classes, so that renaming a field of theirs cannot
-change a file. To change the format, raise `VERSION`, and keep reading every earlier one.
+change a file. To change the format, raise `VERSION`, and keep reading every earlier one. Keys that
+have a default came with version 2.
 """
 
 from typing import Annotated
@@ -9,7 +10,7 @@ from typing import Annotated
 from pydantic import BaseModel, ConfigDict, Field
 
 FORMAT = "safe-init-rl certificate"
-VERSION = 1
+VERSION = 2
 
 Vector = Annotated[list[float], Field(fail_fast=True)]
 Matrix = Annotated[list[Vector], Field(fail_fast=True)]
@@ -48,6 +49,11 @@ class PolytopeRecord(Record):
     actions: Matrix | None
 
 
+class MemoryRecord(Record):
+    inputs: list[int]
+    max_change: Vector
+
+
 class DensityRecord(Record):
     grid: Vector
     density: Vector
@@ -57,6 +63,13 @@ class DensityRecord(Record):
 class ChannelRecord(Record):
     lipschitz: float
     density: DensityRecord
+
+
+class RoomRecord(Record):
+    share_of_limits: float
+    share_of_starts: float | None
+    bound_by: str
+    advice: str
 
 
 class EvidenceRecord(Record):
@@ -70,6 +83,8 @@ class EvidenceRecord(Record):
     drift: Vector
     channels: list[ChannelRecord]
     notes: list[str] = Field(default_factory=list)
+    resolution: float | None = None
+    room: RoomRecord | None = None
 
 
 class CertificateRecord(Record):
@@ -82,6 +97,7 @@ class CertificateRecord(Record):
     channel_multipliers: Vector
     disturbance_multipliers: Vector
     polytope: PolytopeRecord | None
+    memory: MemoryRecord | None = None
     evidence: EvidenceRecord | None
     state_names: list[str]
     action_names: list[str]

@@ -1,78 +1,101 @@
-"""A certificate in words, with what is checked kept apart from what is statistical."""
+"""A certificate in words, with what is checked kept apart from what is statistical or assumed."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
 from safe_init._util.arrays import Array, show
-from safe_init.evidence import RISK_CONFIDENCE, Evidence
+from safe_init._util.text import printable
+from safe_init.evidence import RISK_CONFIDENCE, Evidence, Room
 from safe_init.models.core import Core
+from safe_init.models.lure import LureModel
+from safe_init.models.memory import Memory
 from safe_init.sets.ellipsoid import half_widths
 
+Lines = list[tuple[str, str]]  # A label and a text for each line.
 
-def summarize(core: Core, names: Sequence[str], sensor_error: Array, evidence: Evidence | None) -> str:
-    """`names` are those of the states and then the inputs."""
-    n = core.model.n_states
+
+def summarize(
+    core: Core,
+    state_names: Sequence[str],
+    action_names: Sequence[str],
+    memory: Memory | None,
+    sensor_error: Array,
+    evidence: Evidence | None,
+) -> str:
+    """The text that `print(certificate)` shows."""
+    states, actions = ([printable(name) for name in names] for names in (state_names, action_names))
+    remembered = memory.names(actions) if memory else ()
+    plant = memory.plant_model(core.model) if memory else core.model
     sections = {
-        f"Certificate for state ({', '.join(names[:n])}) and action ({', '.join(names[n:])})": _policy(core),
-        "Checked, for every plant that fits the model": _checked(core, names[:n], sensor_error),
-        "Model": _model(core, np.array(names), evidence),
+        f"Certificate for state ({', '.join(states)}) and action ({', '.join(actions)})": _policy(core, remembered),
+        "Checked, for every plant that fits the model": _checked(core, [*states, *remembered], sensor_error),
+        "Model": _model(plant, np.array(states + actions), evidence) + _changes(memory, actions),
         "Statistical: whether the plant fits the model": _statistical(evidence),
+        "Assumed: no log can show these": _assumed(evidence, memory),
+        "Room": _room(evidence and evidence.room),
     }
     return "\n".join(
-        "\n".join([title, *(f"  {label:<13}{text}" for label, text in rows)])
-        for title, rows in sections.items()
+        "\n".join([title, *(f"  {label:<13}{printable(text, 1000)}" for label, text in lines)])
+        for title, lines in sections.items()
+        if lines
     )
 
 
-def _policy(core: Core) -> list[tuple[str, str]]:
+def _policy(core: Core, remembered: Sequence[str]) -> Lines:
+    memory = f", where x is the state and then {', '.join(remembered)}" if remembered else ""
     return [
-        ("policy", "u = u_eq + K (x - x_eq)"),
-        *(("K" if i == 0 else "", show(row)) for i, row in enumerate(core.K)),
+        ("policy", f"u = u_eq + K (x - x_eq){memory}"),
+        *(("K" if i == 0 else "", show(gains)) for i, gains in enumerate(core.K)),
         ("x_eq", show(core.x_eq)),
         ("u_eq", show(core.u_eq)),
     ]
 
 
-def _checked(core: Core, state_names: Sequence[str], sensor_error: Array) -> list[tuple[str, str]]:
-    reach = half_widths(core.P)
-    extents = ", ".join(f"{name} +-{r:.3g}" for name, r in zip(state_names, reach, strict=True))
+def _checked(core: Core, names: Sequence[str], sensor_error: Array) -> Lines:
+    extents = ", ".join(f"{name} +-{r:.3g}" for name, r in zip(names, half_widths(core.P), strict=True))
     pace = "at 2 alpha per second" if core.model.continuous else "by alpha^2 a step"
-    rows = [
+    lines = [
         ("ellipsoid", f"the policy keeps the constraints from x'Px <= 1, which reaches {extents}"),
         ("alpha", f"{core.alpha:.6g}: x'Px falls {pace} towards a floor of {core.floor:.3g}"),
     ]
     if not core.model.continuous:
-        polytope = core.polytope
-        more = "alone" if polytope is None else f"and a polytope of {len(polytope.H):,} faces"
-        rows.insert(1, ("safe set", f"the filter keeps the constraints from the ellipsoid {more}"))
+        more = "alone" if core.polytope is None else f"and a polytope of {len(core.polytope.H):,} faces"
+        lines.insert(1, ("safe set", f"the filter keeps the constraints from the ellipsoid {more}"))
     if sensor_error.any():
-        rows.append(("sensor error", f"the true state is kept, if within {show(sensor_error)}"))
-    return rows
+        lines.append(("sensor error", f"the true state is kept, if within {show(sensor_error)}"))
+    return lines
 
 
-def _model(core: Core, names: np.ndarray, evidence: Evidence | None) -> list[tuple[str, str]]:
-    model = core.model
-    rows = []
+def _model(model: LureModel, names: np.ndarray, evidence: Evidence | None) -> Lines:
+    lines = []
     for i, (C, D) in enumerate(zip(model.Cq, model.Dq, strict=True)):
         targets = ", ".join(names[: model.n_states][model.G[:, i] != 0])
         inputs = ", ".join(names[np.hstack([C, D]).any(axis=0)])
         text = f"|phi| <= {model.lipschitz[i]:.3g} |q|, with q from {inputs}; acts on {targets}"
         if evidence and i < len(evidence.channels):
             text += f"; Lipschitz constant {evidence.channels[i].lipschitz:.3g}"
-        rows.append((f"channel {i}", text))
-    rows.append(("disturbance", f"|w| <= {show(model.disturbance)}"))
+        lines.append((f"channel {i}", text))
+    lines.append(("disturbance", f"|w| <= {show(model.disturbance)}"))
     if model.region is not None:
         low, high = model.region.bounds()
         spans = ", ".join(f"{name} {a:.3g} to {b:.3g}" for name, a, b in zip(names, low, high, strict=True))
-        rows.append(("region", f"{len(model.region.b)} faces, within {spans}"))
-    return rows
+        lines.append(("region", f"{len(model.region.b)} faces, within {spans}"))
+    return lines
 
 
-def _statistical(evidence: Evidence | None) -> list[tuple[str, str]]:
+def _changes(memory: Memory | None, actions: Sequence[str]) -> Lines:
+    pairs = zip(memory.inputs, memory.max_change, strict=True) if memory else ()
+    return [
+        ("change", f"{actions[j]} may change by {most:.3g} a step, since the log hardly shows faster changes")
+        for j, most in pairs
+    ]
+
+
+def _statistical(evidence: Evidence | None) -> Lines:
     if evidence is None:
         return [("risk", "not known: the model was given, and no data was compared with it")]
-    rows = [
+    lines = [
         (
             "rows",
             f"{evidence.checked:,} of {evidence.rows:,} checked, and {evidence.unexplained:,} do not "
@@ -81,12 +104,31 @@ def _statistical(evidence: Evidence | None) -> list[tuple[str, str]]:
         )
     ]
     if evidence.skipped:
-        rows.append(("skipped", f"{evidence.skipped:,} more rows of the log gave no transition"))
+        lines.append(("skipped", f"{evidence.skipped:,} more rows of the log gave no transition"))
     if evidence.risk is None:
-        rows.append(("risk", "not known"))
+        lines.append(("risk", "not known"))
     else:
         scope = f"for steps like the logged ones ({RISK_CONFIDENCE:.0%} confidence)"
-        rows.append(("risk", f"at most {evidence.risk:.3g} a step of leaving the model, {scope}"))
+        lines.append(("risk", f"at most {evidence.risk:.3g} a step of leaving the model, {scope}"))
     if any(evidence.drift):
-        rows.append(("drift", f"{show(evidence.drift)} a step at the operating point, included in w"))
-    return rows + [("note", note) for note in evidence.notes]
+        lines.append(("drift", f"{show(evidence.drift)} a step at the operating point, included in w"))
+    return lines + [("note", note) for note in evidence.notes]
+
+
+def _assumed(evidence: Evidence | None, memory: Memory | None) -> Lines:
+    lines = []
+    if evidence is not None and evidence.resolution is not None:
+        gaps = f"gaps of under {evidence.resolution:.1%} of the covered region pass unseen"
+        lines.append(("resolution", f"the plant has no spike between the rows; {gaps}"))
+    if evidence is not None:
+        lines.append(("sensor", "a constant sensor offset cannot be seen in a log; sensor_error allows for one"))
+    if memory is not None:
+        lines.append(("start", "the actuator stands at u_eq when an episode starts"))
+    return lines
+
+
+def _room(room: Room | None) -> Lines:
+    if room is None:
+        return []
+    starts = "" if room.share_of_starts is None else f", and {room.share_of_starts:.0%} of the log's episode starts"
+    return [("share", f"the safe set holds {100 * room.share_of_limits:.3g}% of the limits{starts}"), ("bound by", room.advice)]

@@ -148,8 +148,8 @@ class SafeSetProjection:
             return self.pieces[0].safest(x, known)
         if core.in_ellipsoid(x):
             return self.pieces[-1].safest(x, core.policy(x))
-        return self._recovery.action(x)
+        return self.recovery.action(x)
 
     @cached_property
-    def _recovery(self) -> Recovery:
+    def recovery(self) -> Recovery:
         return Recovery(self.core, self.scaling, self.pieces[0].successor)

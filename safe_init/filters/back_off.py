@@ -1,0 +1,91 @@
+"""Giving up room once the plant has been seen to break the model.
+
+Page's CUSUM test tells when steps go unexplained more often than the certificate's risk allows. The part e of
+each step that the model cannot explain drives the certified loop,
+
+    d⁺ = (A + B K) d + e,
+
+so d is how far those errors would have pushed the plant. From the alarm on, the filter keeps to a copy of the
+safe set and of its actions that is smaller by twice the share of the limits that (d, K d) has taken up.
+"""
+
+from math import log
+
+import numpy as np
+
+from safe_init._util.arrays import Array, Mask
+from safe_init.filters.convex import ConvexFilter
+
+# The least and the most of the room that is given up. The most leaves the task something to work with.
+_LEAST, _MOST = 0.05, 0.7
+# A plant whose steps go unexplained independently, at the stated risk, raises one alarm in about this many.
+_STEPS_PER_FALSE_ALARM = 1e6
+# The test looks for these multiples of the risk: a slight excess, and a model that is plainly wrong.
+_EXCESSES = (3, 300)
+
+
+class BackOff:
+    """Watches the steps of one plant or a batch, all of one kind, and narrows a filter to suit.
+
+    Attributes:
+        share: how much of the distance from the operating point to each edge is given up. It never falls,
+            since the steps fit again precisely because the edge is now avoided.
+    """
+
+    def __init__(self, convex: ConvexFilter, risk: float | None) -> None:
+        self.share, self._convex, core = 0.0, convex, convex.core
+        self._loop = core.model.A + core.model.B @ core.K
+        self._limits = (core.limits.C + core.limits.D @ core.K) / core.limits.slack(core.x_eq, core.u_eq)[:, None]
+        self._deviation: Array | None = None
+        self._largest = 0.0
+        risk = min(risk or 1e-12, 0.49)
+        rates = [min(excess * risk, 0.5 + risk) for excess in _EXCESSES] if risk > 1e-12 else [0.5]
+        self._weights = [(log(rate / risk), log((1 - rate) / (1 - risk))) for rate in rates]
+        self._scores = [0.0] * len(rates)
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether a step that fits the model would change nothing, and so need not be shown."""
+        return self._deviation is None
+
+    def observe(self, z: Array, u: Array, z_next: Array, unexplained: Mask, moved: Mask) -> None:
+        """Take note of a step. The model is claimed only in the safe set, so a miss outside it is no news."""
+        model, missed = self._convex.core.model, unexplained & self._convex.contains(z)
+        misses, fits = int(np.sum(missed)), int(np.sum(moved & ~unexplained))
+        pairs = zip(self._scores, self._weights, strict=True)
+        self._scores = [max(score + misses * up + fits * down, 0.0) for score, (up, down) in pairs]
+
+        with np.errstate(all="ignore"):
+            residual = z_next - model.predict(z, u)
+            allowed = model.channel_bounds(z, u) @ np.abs(model.G.T) + model.disturbance
+            error = np.where(missed[..., None] & np.isfinite(residual), residual - np.clip(residual, -allowed, allowed), 0)
+        earlier = self._deviation if self._deviation is not None and self._deviation.shape == z.shape else 0 * error
+        self._deviation = earlier @ self._loop.T * moved[..., None] + error
+        self._largest = max(self._largest, float(np.abs(self._deviation @ self._limits.T).max()))
+        if max(self._scores) >= log(_STEPS_PER_FALSE_ALARM):
+            self.share = min(max(self.share, _LEAST + 2 * self._largest), _MOST)
+            self._scores = [min(score, 2 * log(_STEPS_PER_FALSE_ALARM)) for score in self._scores]
+        elif not any(self._scores):
+            self._deviation, self._largest = None, 0.0
+
+    def contains(self, z: Array) -> Mask:
+        """Whether z is in the smaller safe set."""
+        return self._convex.contains(self._magnified(z, self._convex.core.x_eq))
+
+    def act(self, z: Array, u: Array) -> Array:
+        """A proposal that keeps to the smaller set; outside it, one that returns there with the whole range.
+
+        The certified filter has the last word on it, so a plant that fits the model keeps its guarantee.
+        """
+        core, projection = self._convex.core, self._convex.projection
+        wish = self._magnified(u, core.u_eq)
+        allowed = projection.filter(self._magnified(z, core.x_eq), wish)
+        action = np.where(allowed == wish, u, core.u_eq + (1 - self.share) * (allowed - core.u_eq))
+        for i in np.ndindex(z.shape[:-1]):
+            if not self.contains(z[i]) and self._convex.contains(z[i]):
+                action[i] = projection.recovery.action(z[i])
+        return action
+
+    def _magnified(self, value: Array, centre: Array) -> Array:
+        with np.errstate(over="ignore"):
+            return centre + (value - centre) / (1 - self.share)

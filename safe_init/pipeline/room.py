@@ -1,0 +1,77 @@
+"""How useful a safe set is: its size, and what keeps it from being larger."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import gammaln, logsumexp
+
+from safe_init._util.arrays import Array
+from safe_init.certificate import Certificate
+from safe_init.data.archive import Archive
+from safe_init.data.trajectories import Trajectories
+from safe_init.evidence import Room
+from safe_init.sets.constraints import Constraints
+from safe_init.sets.ellipsoid import from_unit_ball, log_volume
+from safe_init.synthesis.decay_rate import DecayRateSearch
+
+_SAMPLES = 10_000
+# A cause is named if the ellipsoid would be this much larger without it.
+_MATTERS = 1.5
+_ADVICE = {
+    "data": "the data: where the rows are. Log over more of the limits, with varied actions at each state",
+    "changes": "the smooth actions in the log. Log faster changes, or pass Prior(instant_input=True) if it is true",
+    "nonlinearity": "the nonlinearity. A stronger input would help, or a prior or more rows to bound it closely",
+    "noise": "the noise. Measure with less of it, add what is missing from the state, or accept a larger risk",
+}
+
+
+def measure_room(certificate: Certificate, archive: Archive, limits: Constraints, *, was_narrowed: bool) -> Room:
+    """`limits` are the user's and the actuator's. `was_narrowed` if the region is smaller than the rows cover."""
+    ends = np.array(limits.bounds())[:, : archive.n_states]
+    low, high = np.where(np.isfinite(ends), ends, [archive.x.min(axis=0), archive.x.max(axis=0)])
+    links = Trajectories.of(archive)
+    starts = archive.x[(links.previous < 0) & (links.following >= 0) & limits.contains(archive.x)]
+    share_of_starts = float(certificate.contains(starts).mean()) if len(starts) else None
+
+    gains = _gains(certificate, limits & Constraints.box(low, high, np.full(archive.n_inputs, -np.inf), np.inf))
+    if was_narrowed:  # The region itself was given up to one of these.
+        del gains["data"]
+    cause = max(gains, key=gains.__getitem__)
+    advice = f"{_ADVICE[cause]}. Without this, the ellipsoid would be {gains[cause]:.2g} times as large"
+    if was_narrowed:
+        advice = f"{_ADVICE[cause]}. It is why the region is smaller than what the rows cover"
+    elif gains[cause] < _MATTERS:
+        cause, advice = "limits", "the limits and the plant itself. More data would add little"
+    return Room(_share_of_limits(certificate, limits, low, high), share_of_starts, cause, advice)
+
+
+def _share_of_limits(certificate: Certificate, limits: Constraints, low: Array, high: Array) -> float:
+    rng, n = np.random.default_rng(0), len(low)
+    x = rng.uniform(low, high, (_SAMPLES, n))
+    allowed = max(int(limits.contains(x).sum()), 1)
+    if (hits := int(certificate.contains(x).sum())) >= 100:
+        return min(hits / allowed, 1.0)
+    # Too small to hit by chance. Its volume is the ellipsoid's, times the mean of radiusⁿ over rays.
+    core, rays = certificate.at_start, rng.standard_normal((n, _SAMPLES // 5))
+    rays = from_unit_ball(core.P) @ (rays / np.linalg.norm(rays, axis=0))
+    gauges = np.ones(1) if core.polytope is None else np.minimum((core.polytope.H @ rays).max(axis=0), 1)
+    ball = n / 2 * np.log(np.pi) - gammaln(n / 2 + 1)
+    volume = ball + log_volume(core.P) + logsumexp(-n * np.log(gauges)) - np.log(len(gauges))
+    return float(np.exp(volume - np.log(high - low).sum()) * _SAMPLES / allowed)
+
+
+def _gains(certificate: Certificate, limits: Constraints) -> dict[str, float]:
+    """How many times larger the ellipsoid of starts would be, at the same rate, without each cause."""
+    core, plant, n = certificate.core, certificate.at_start, certificate.n_states
+    model, memory, limits = core.model, certificate.memory, limits.tightened(certificate.sensor_error)
+    designs = {"data": (replace(model, region=None), memory.extend_constraints(limits) if memory else limits)}
+    if memory is not None:
+        designs["changes"] = plant.model, plant.constraints
+    if model.n_channels:
+        designs["nonlinearity"] = replace(model, lipschitz=0 * model.lipschitz), core.constraints
+    designs["noise"] = replace(model, disturbance=0 * model.disturbance), core.constraints
+    found = {cause: DecayRateSearch(*problem).at(core.alpha) for cause, problem in designs.items()}
+    return {
+        cause: 1.0 if other is None else float(np.exp(log_volume(other.P[:n, :n]) - log_volume(plant.P)))
+        for cause, other in found.items()
+    }
