@@ -16,7 +16,6 @@ from safe_init.data.archive import Archive
 from safe_init.errors import BadData
 from safe_init.evidence import Evidence
 from safe_init.filters.convex import ConvexFilter
-from safe_init.filters.interface import Filter
 from safe_init.filters.scaling import FilterScaling
 from safe_init.filters.step_check import StepCheck
 from safe_init.models.core import Core

@@ -28,7 +28,9 @@ def summarize(
     remembered = memory.names(actions) if memory else ()
     plant = memory.plant_model(core.model) if memory else core.model
     sections = {
-        f"Certificate for state ({', '.join(states)}) and action ({', '.join(actions)})": _policy(core, remembered),
+        f"Certificate for state ({', '.join(states)}) and action ({', '.join(actions)})": _policy(
+            core, remembered
+        ),
         "Checked, for every plant that fits the model": _checked(core, [*states, *remembered], sensor_error),
         "Model": _model(plant, np.array(states + actions), evidence) + _changes(memory, actions),
         "Statistical: whether the plant fits the model": _statistical(evidence),
@@ -121,7 +123,9 @@ def _assumed(evidence: Evidence | None, memory: Memory | None) -> Lines:
         gaps = f"gaps of under {evidence.resolution:.1%} of the covered region pass unseen"
         lines.append(("resolution", f"the plant has no spike between the rows; {gaps}"))
     if evidence is not None:
-        lines.append(("sensor", "a constant sensor offset cannot be seen in a log; sensor_error allows for one"))
+        lines.append(
+            ("sensor", "a constant sensor offset cannot be seen in a log; sensor_error allows for one")
+        )
     if memory is not None:
         lines.append(("start", "the actuator stands at u_eq when an episode starts"))
     return lines
@@ -130,5 +134,12 @@ def _assumed(evidence: Evidence | None, memory: Memory | None) -> Lines:
 def _room(room: Room | None) -> Lines:
     if room is None:
         return []
-    starts = "" if room.share_of_starts is None else f", and {room.share_of_starts:.0%} of the log's episode starts"
-    return [("share", f"the safe set holds {100 * room.share_of_limits:.3g}% of the limits{starts}"), ("bound by", room.advice)]
+    starts = (
+        ""
+        if room.share_of_starts is None
+        else f", and {room.share_of_starts:.0%} of the log's episode starts"
+    )
+    return [
+        ("share", f"the safe set holds {100 * room.share_of_limits:.3g}% of the limits{starts}"),
+        ("bound by", room.advice),
+    ]

@@ -35,7 +35,9 @@ class BackOff:
     def __init__(self, convex: ConvexFilter, risk: float | None) -> None:
         self.share, self._convex, core = 0.0, convex, convex.core
         self._loop = core.model.A + core.model.B @ core.K
-        self._limits = (core.limits.C + core.limits.D @ core.K) / core.limits.slack(core.x_eq, core.u_eq)[:, None]
+        self._limits = (core.limits.C + core.limits.D @ core.K) / core.limits.slack(core.x_eq, core.u_eq)[
+            :, None
+        ]
         self._deviation: Array | None = None
         self._largest = 0.0
         risk = min(risk or 1e-12, 0.49)
@@ -58,8 +60,12 @@ class BackOff:
         with np.errstate(all="ignore"):
             residual = z_next - model.predict(z, u)
             allowed = model.channel_bounds(z, u) @ np.abs(model.G.T) + model.disturbance
-            error = np.where(missed[..., None] & np.isfinite(residual), residual - np.clip(residual, -allowed, allowed), 0)
-        earlier = self._deviation if self._deviation is not None and self._deviation.shape == z.shape else 0 * error
+            error = np.where(
+                missed[..., None] & np.isfinite(residual), residual - np.clip(residual, -allowed, allowed), 0
+            )
+        earlier = (
+            self._deviation if self._deviation is not None and self._deviation.shape == z.shape else 0 * error
+        )
         self._deviation = earlier @ self._loop.T * moved[..., None] + error
         self._largest = max(self._largest, float(np.abs(self._deviation @ self._limits.T).max()))
         if max(self._scores) >= log(_STEPS_PER_FALSE_ALARM):

@@ -22,7 +22,9 @@ _NEARLY_ALL = 0.8
 _FEWEST_SAMPLES = 100
 
 
-def memory_for_changes(archive: Archive, inside: Mask, region: Constraints, point: Array, risk: float | None) -> Memory | None:
+def memory_for_changes(
+    archive: Archive, inside: Mask, region: Constraints, point: Array, risk: float | None
+) -> Memory | None:
     """The bound on each input's change that the `inside` rows support; None if no input needs one.
 
     Raises:
@@ -40,7 +42,10 @@ def memory_for_changes(archive: Archive, inside: Mask, region: Constraints, poin
         changes = (u[rows] - u[previous]) / stride
         # Under feedback, the dither is what could have jumped. White dither changes as much as shuffled dither.
         dither = u - x @ np.linalg.lstsq(regressors, u[inside])[0][:-1]
-        jumps, shuffled = (dither[rows] - dither[previous]) / stride, dither[rows] - np.random.default_rng(0).permutation(dither[rows])
+        jumps, shuffled = (
+            (dither[rows] - dither[previous]) / stride,
+            dither[rows] - np.random.default_rng(0).permutation(dither[rows]),
+        )
         count = _TO_SHOW_JUMPS + excused
         is_white = _shown(jumps, count) > _NEARLY_ALL * _shown(shuffled, count) > 0
         if not (is_white or _shown(changes, count) > _NEARLY_ALL * _widest_range(region, point, j)):
@@ -93,4 +98,6 @@ def _widest_range(region: Constraints, point: Array, j: int) -> float:
     H = np.block([[C, D, 0 * D], [C, 0 * D, D]])
     lengths, column = np.linalg.norm(H, axis=1), np.eye(region.n_inputs)[j]
     h = np.tile(region.b - region.normals @ point, 2) / lengths
-    return support(H / lengths[:, None], h, np.r_[0 * C[0], column, -column]) * (high - low)[region.n_states + j]
+    return (
+        support(H / lengths[:, None], h, np.r_[0 * C[0], column, -column]) * (high - low)[region.n_states + j]
+    )

@@ -31,7 +31,9 @@ class Memory:
     max_change: Array
 
     def __post_init__(self) -> None:
-        freeze(self, inputs=tuple(self.inputs), max_change=sizes("max_change", self.max_change, len(self.inputs)))
+        freeze(
+            self, inputs=tuple(self.inputs), max_change=sizes("max_change", self.max_change, len(self.inputs))
+        )
         if not self.inputs or len(set(self.inputs)) < len(self.inputs):
             raise BadData(f"A memory must list one or more different inputs, but lists {self.inputs}.")
 
@@ -49,7 +51,10 @@ class Memory:
 
     def extend_constraints(self, constraints: Constraints) -> Constraints:
         """The same limits on the longer state, with those on the change of each remembered input."""
-        C, D = np.eye(len(self), constraints.n_states + len(self), constraints.n_states), self.selector(constraints.n_inputs)
+        C, D = (
+            np.eye(len(self), constraints.n_states + len(self), constraints.n_states),
+            self.selector(constraints.n_inputs),
+        )
         changes = Constraints(np.vstack([-C, C]), np.vstack([D, -D]), np.tile(self.max_change, 2))
         return self._padded(constraints) & changes
 
@@ -60,7 +65,9 @@ class Memory:
         if model.region is not None:
             # This gives the remembered inputs a scale. It is wider than their range, so that it never binds.
             ends = np.array(axis_bounds(model.region.normals, model.region.b))[:, n:][:, self.inputs]
-            low, high = np.c_[np.outer([-np.inf, np.inf], np.ones(n)), ends + np.outer([-1, 1], self.max_change)]
+            low, high = np.c_[
+                np.outer([-np.inf, np.inf], np.ones(n)), ends + np.outer([-1, 1], self.max_change)
+            ]
             region = self._padded(model.region) & Constraints.box(low, high, np.full(m, -np.inf), np.inf)
         return LureModel(
             np.pad(model.A, (0, k)),
@@ -98,7 +105,9 @@ class Memory:
         """Raise unless `model` is one that `extend_model` makes, so that it moves the memory as a filter does."""
         n, selector = model.n_states - len(self), self.selector(model.n_inputs)
         others = (model.A[n:], model.A[:, n:], model.G[n:], *(C[:, n:] for C in model.Cq))
-        moves_it = np.array_equal(model.B[n:], selector) and np.array_equal(model.x_eq[n:], selector @ model.u_eq)
+        moves_it = np.array_equal(model.B[n:], selector) and np.array_equal(
+            model.x_eq[n:], selector @ model.u_eq
+        )
         if model.continuous or not moves_it or any(part.any() for part in others):
             raise BadData("The model's last states must be the remembered inputs, one step late.")
 
@@ -106,7 +115,9 @@ class Memory:
         """A gain on x alone, from one on the longer state: its steady state, unless that holds the plant worse."""
         first, feedback = K[:, : plant.n_states], K[:, plant.n_states :] @ self.selector(len(K))
         settled = np.linalg.lstsq(np.eye(len(K)) - feedback, first)[0]
-        return min((settled, first), key=lambda gain: np.abs(np.linalg.eigvals(plant.A + plant.B @ gain)).max())
+        return min(
+            (settled, first), key=lambda gain: np.abs(np.linalg.eigvals(plant.A + plant.B @ gain)).max()
+        )
 
     def _padded(self, constraints: Constraints) -> Constraints:
         return Constraints(np.pad(constraints.C, ((0, 0), (0, len(self)))), constraints.D, constraints.b)

@@ -25,7 +25,9 @@ _ADVICE = {
 }
 
 
-def measure_room(certificate: Certificate, archive: Archive, limits: Constraints, *, was_narrowed: bool) -> Room:
+def measure_room(
+    certificate: Certificate, archive: Archive, limits: Constraints, *, was_narrowed: bool
+) -> Room:
     """`limits` are the user's and the actuator's. `was_narrowed` if the region is smaller than the rows cover."""
     ends = np.array(limits.bounds())[:, : archive.n_states]
     low, high = np.where(np.isfinite(ends), ends, [archive.x.min(axis=0), archive.x.max(axis=0)])
@@ -33,7 +35,9 @@ def measure_room(certificate: Certificate, archive: Archive, limits: Constraints
     starts = archive.x[(links.previous < 0) & (links.following >= 0) & limits.contains(archive.x)]
     share_of_starts = float(certificate.contains(starts).mean()) if len(starts) else None
 
-    gains = _gains(certificate, limits & Constraints.box(low, high, np.full(archive.n_inputs, -np.inf), np.inf))
+    gains = _gains(
+        certificate, limits & Constraints.box(low, high, np.full(archive.n_inputs, -np.inf), np.inf)
+    )
     if was_narrowed:  # The region itself was given up to one of these.
         del gains["data"]
     cause = max(gains, key=gains.__getitem__)

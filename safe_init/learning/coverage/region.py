@@ -1,174 +1,136 @@
 """Cutting a polytope down to what the rows cover. Each gap is cut off by half-spaces, so it stays convex."""
 
+from itertools import combinations
+
 import numpy as np
 
 from safe_init._util.arrays import Array
 from safe_init.errors import NotEnoughData
+from safe_init.learning.axes import Axes
 from safe_init.learning.coverage.actions import ActionSupport
-from safe_init.learning.coverage.views import Axes, diagonals, thin_evenly, views_by_size, with_levels_filled
-from safe_init.learning.coverage.windows import FINEST, find_gap
+from safe_init.learning.coverage.windows import FINEST, find_gaps
 from safe_init.learning.regression.kernel import whitening
-from safe_init.sets.polytope import (
-    directions_in,
-    extreme_points,
-    remove_redundant,
-    sample_polytope,
-    satisfied,
-    separating_faces,
-)
+from safe_init.learning.thinning import fill_between_levels, thin_evenly
+from safe_init.sets import polytope
 
 _PROBES, _MOST_ROWS, _ROUNDS = 16_000, 50_000, 30
-# Shares of the volume. Empty half-spaces above the first are cut before boxes are sought, so that volume is
-# measured on the rows' own shape. Smaller ones wait, since cutting one would hide the tip of a gap.
+# Empty half-spaces above the first share are cut before boxes are sought, so that volume is measured on the
+# rows' own shape. Those down to the second wait, since cutting one would hide the tip of a gap.
 _GLARING, _SLIGHT = 0.15, 0.004
-# Every face slows the filter and the design.
-_FACES_PER_COLUMN = 16
+_FACES_PER_COLUMN = 16  # Of such half-spaces. Every face slows the filter and the design.
+_ALL_VIEWS_UP_TO = 6  # Columns. Triples grow with the cube of their number.
 
 
 class CoveredRegion:
-    """The part of the polytope H p ≤ h that the rows cover. The origin is the operating point.
+    """The part `H` p ≤ `h` of a polytope that its rows cover, at a `resolution`. `gaps` says what was cut off.
 
-    The rows lie in the polytope, and span about 2 in each column. The last `n_inputs` columns are actions.
-
-    Attributes:
-        H, h: the region, with normals of length 1.
-        resolution: the largest share of the volume that an empty window may have held.
-        gaps: where windows were cut off, as text.
-
-    Raises:
-        NotEnoughData: the rows cover no region around the operating point.
+    The origin is the operating point, each column spans about 2, and the last `n_inputs` are actions.
+    Raises `NotEnoughData` if the rows cover no region around the origin.
     """
 
-    def __init__(
-        self, rows: Array, H: Array, h: Array, axes: Axes, n_inputs: int, rng: np.random.Generator
-    ) -> None:
-        self.H, self.h, self.resolution = H, h, FINEST
-        self.gaps: list[str] = []
+    def __init__(self, rows: Array, H: Array, h: Array, axes: Axes, n_inputs: int, rng: np.random.Generator):
+        self.H, self.h, self.resolution, self.gaps = H, h, FINEST, list[str]()
         self._all_rows, self._axes, self._rng = rows, axes, rng
         self._rows = rows if len(rows) <= _MOST_ROWS else thin_evenly(rows, _MOST_ROWS, rng)
-        d, thinned = rows.shape[1], thin_evenly(rows, 3000, rng)
-        n, unit = d - n_inputs, np.eye(d)
-        supports = {j: ActionSupport(thinned[:, :n], thinned[:, j], rng) for j in range(n, d) if n}
-
-        across = [unit[j] - support.gain @ unit[:n] for j, support in supports.items()]
-        principal = np.linalg.eigh(np.atleast_2d(np.cov(thinned.T)))[1].T
-        self._normals = np.vstack([diagonals(d), principal, *across])
+        unit, n, thinned = np.eye(rows.shape[1]), rows.shape[1] - n_inputs, thin_evenly(rows, 3000, rng)
+        pairs, oblique = [np.array(pair) for pair in combinations(unit, 2)], []
         for normal in (*unit, *-unit):
             self._cut_at_last_row(normal)
-        probes = self._cut_half_spaces(_GLARING)
+        # The inverse covariance's rows point across the band of any linear feedback law.
+        white = whitening(thinned)
+        normals = np.vstack([white, white.T @ white, *([a + b, a - b] for a, b in pairs)])
+        probes = self._cut_half_spaces(normals, _GLARING)[0]
+        for j in range(n, len(unit)):
+            support = ActionSupport(thinned[:, :n], thinned[:, j], probes[:4000, :n], probes[:4000, j], rng)
+            self._cut_untried_actions(support, n, j)
+            oblique += [view @ unit[[*range(n), j]] for view in support.views]
 
-        oblique = [
-            np.array([v @ unit[:n], unit[j]]) for j in supports for v in supports[j].directions if n > 1
-        ]
-        for j, support in supports.items():
-            if support.measure(probes[:4000, :n], probes[:4000, j]):
-                self._cut_untried_actions(support, n, j)
-        self._cut_boxes(probes, views_by_size(d, oblique))
-        self._cut_half_spaces(_SLIGHT)
-        self.H, self.h = remove_redundant(self.H, self.h)
+        # Plain views go first, since they show a gap's edge best. What they cut is not sought again.
+        groups = [list(unit[:, None]), pairs + oblique]
+        if len(unit) <= _ALL_VIEWS_UP_TO:
+            turned = [np.array([[1, tilt], [-tilt, 1]]) @ pair for pair in pairs for tilt in (1, 0.4, -0.4)]
+            groups += [turned, [np.array(triple) for triple in combinations(unit, 3)]]
+        filled = fill_between_levels(self._rows, rng)
+        for views in groups:
+            if len(left := self._inside(probes)) > 100:
+                for view in views:
+                    self._cut_boxes(view, filled, left)
+        self.resolution = max(self.resolution, self._cut_half_spaces(normals, _SLIGHT)[1])
 
-    def _probe(self, count: int) -> Array:
-        rows = self._rows[satisfied(self.H, self.h, self._rows)]
-        if len(rows) <= 2 * rows.shape[1]:
-            raise self._refusal("hardly any rows lie in a region around the operating point without a gap")
-        return sample_polytope(self.H, self.h, rows, count, self._rng)
+    def _cut_half_spaces(self, normals: Array, least: float) -> tuple[Array, float]:
+        """Cut those above this share, largest first. Returns probes, and the largest share that is left."""
+        faces_left, white = _FACES_PER_COLUMN * self.H.shape[1], whitening(self._rows)
+        for _ in range(_ROUNDS):
+            probes = self._probes(_PROBES)
+            # A probe far from the rows' middle, in their own spread, shows the way to an empty corner.
+            outward = (probes[:4000] - self._rows.mean(axis=0)) @ white.T
+            outward = outward[np.argsort(-np.linalg.norm(outward, axis=1))[:512:2]] @ white
+            tried = np.vstack([normals, -normals, outward])
+            beyond = np.array([probes[:4000] @ normal > (self._rows @ normal).max() for normal in tried])
+            counts = beyond.sum(axis=1)
+            while faces_left and beyond.shape[1] > 2000 and counts.max() > least * beyond.shape[1]:
+                self._cut_at_last_row(tried[counts.argmax()])
+                gone, faces_left = beyond[counts.argmax()], faces_left - 1
+                counts, beyond = counts - beyond[:, gone].sum(axis=1), beyond[:, ~gone]
+            if beyond.shape[1] > 3600:  # Otherwise the probes that are left are too few to judge by.
+                break
+        return probes, counts.max() / beyond.shape[1]
+
+    def _cut_untried_actions(self, support: ActionSupport, n: int, j: int) -> None:
+        if np.isinf([support.low, support.high]).all():
+            return
+        unit, name = np.eye(self.H.shape[1]), self._axes.names[j]
+        self.gaps.append(f"{name} keeps to a band that bends with the state, or narrows towards x_eq")
+        if support.untried(np.zeros((1, n)), np.zeros(1)).item():
+            raise self._refusal(f"no range of {name} around u_eq was tried at x_eq")
+        for _ in range(_ROUNDS):
+            probes = self._probes(2000)
+            directions = polytope.directions_in(whitening(probes), 150, self._rng)
+            points = np.vstack([probes, polytope.extreme_points(self.H, self.h, directions)])
+            if not len(points := points[support.untried(points[:, :n], points[:, j])]):
+                return
+            across = unit[j] - support.law.gradient(points[:, :n]) @ unit[:n]
+            # Cutting a little deeper than the points lets a few faces stand for a curved edge.
+            self._cut_off(0.93 * points, 0 * unit[j], across[:, None], unit, probes)
+
+    def _cut_boxes(self, view: Array, rows: Array, probes: Array) -> None:
+        cells, size, largest, resolution = find_gaps(rows @ view.T, probes @ view.T, 1 / _PROBES)
+        self.resolution = max(self.resolution, resolution)
+        if len(cells):
+            self.gaps.append(self._axes.count_rows(self._all_rows, view, *largest))
+            # A cell at a gap's edge holds a row, so the gap may reach one cell farther.
+            if (np.abs(cells) <= 1.5 * size).all(axis=1).any():
+                raise self._refusal("the operating point lies in a gap, or at its edge")
+            self._cut_off(cells, 1.5 * size, np.eye(len(view))[None], view, probes)
+
+    def _cut_off(self, centres: Array, margin: Array, hints: Array, view: Array, probes: Array) -> None:
+        samples, metric = self._inside(probes)[:4000] @ view.T, whitening(probes @ view.T)
+        for normal, offset in polytope.separating_faces(centres, margin, hints, samples, metric):
+            self._add_face(normal @ view, offset)
+
+    def _cut_at_last_row(self, normal: Array) -> None:
+        if (offset := (self._rows @ normal).max()) <= 0:
+            raise self._refusal(
+                f"all rows lie to one side of the operating point, in {self._axes.label(normal)}"
+            )
+        self._add_face(normal, offset)
 
     def _add_face(self, normal: Array, offset: float) -> None:
         length = np.linalg.norm(normal)
         self.H, self.h = np.vstack([self.H, normal / length]), np.r_[self.h, offset / length]
 
-    def _cut_at_last_row(self, normal: Array) -> None:
-        offset = float((self._all_rows @ normal).max())
-        if offset <= 0:
-            weights = np.abs(normal)
-            names = ", ".join(np.array(self._axes.names)[weights > 0.2 * weights.max()])
-            along = names if np.count_nonzero(normal) == 1 else f"a combination of {names}"
-            raise self._refusal(
-                f"all rows within the limits lie to one side of the operating point, in {along}"
-            )
-        self._add_face(normal, offset)
+    def _inside(self, points: Array) -> Array:
+        return points[polytope.satisfied(self.H, self.h, points)]
 
-    def _cut_half_spaces(self, least: float) -> Array:
-        """Cut off empty half-spaces of more than this share, largest first. Returns probes of what is left."""
-        faces_left = _FACES_PER_COLUMN * self.H.shape[1]
-        for _ in range(_ROUNDS):
-            probes = self._probe(_PROBES)
-            some = probes[: _PROBES // 4]
-            # A probe far from the rows' middle, in their own spread, shows the way to an empty corner.
-            whiten, middle = whitening(self._rows), self._rows.mean(axis=0)
-            outward = (some - middle) @ whiten.T
-            outward = outward[np.argsort(-np.linalg.norm(outward, axis=1))[:512:2]] @ whiten
-            normals = np.array_split(
-                np.vstack([self._normals, -self._normals, outward]), len(self._normals) // 64 + 4
-            )
-            beyond = np.vstack(
-                [part @ some.T > (self._rows @ part.T).max(axis=0)[:, None] for part in normals]
-            )
-            counts, kept = beyond.sum(axis=1), np.ones(len(some), dtype=bool)
-            while kept.mean() > 0.5 and faces_left and counts.max() > least * kept.sum():
-                self._cut_at_last_row(np.vstack(normals)[best := counts.argmax()])
-                gone = kept & beyond[best]
-                counts, kept, faces_left = counts - beyond[:, gone].sum(axis=1), kept & ~gone, faces_left - 1
-            if kept.all() or (least < FINEST and kept.mean() > 0.9):
-                break
-        if least < FINEST:
-            self.resolution = max(self.resolution, float(counts.max() / kept.sum()))
-        return probes
-
-    def _cut_boxes(self, probes: Array, groups: list[list[Array]]) -> None:
-        rows, weight = with_levels_filled(self._rows, self._rng), 1 / len(probes)
-        # Plain views go first, and show a gap's edge best. What they cut is not sought again.
-        for views in groups:
-            probes = probes[satisfied(self.H, self.h, probes)]
-            for view in views if len(probes) > 100 else ():
-                gap, resolution = find_gap(rows @ view.T, probes @ view.T, weight)
-                self.resolution = max(self.resolution, resolution)
-                if gap is None:
-                    continue
-                # A cell at a gap's edge holds a row, so the gap may reach one cell farther.
-                margin = 1.5 * gap.cell_size
-                if (np.abs(gap.cells) <= margin).all(axis=1).any():
-                    self.gaps.insert(0, self._describe(view, *gap.largest))
-                    raise self._refusal("the operating point lies in a gap, or at its edge")
-                self.gaps.append(self._describe(view, *gap.largest))
-                self._cut_off(gap.cells, margin, view, probes, np.eye(len(view))[None])
-            self.H, self.h = remove_redundant(self.H, self.h)
-
-    def _cut_untried_actions(self, support: ActionSupport, n: int, column: int) -> None:
-        name, d = self._axes.names[column], self.H.shape[1]
-        how = "varies less and less towards the operating point" if support.narrows else "follows the state"
-        self.gaps.append(f"{name} {how}, and other actions were not tried")
-        if support.untried(np.zeros((1, n)), np.zeros(1)).item():
-            raise NotEnoughData(
-                f"Data is missing: in the log, {name} {how}, so no range of it around u_eq was tried at x_eq. "
-                "Add a random dither that keeps its size at rest."
-            )
-        for _ in range(_ROUNDS):
-            probes = self._probe(2000)
-            corners = extreme_points(self.H, self.h, directions_in(whitening(probes), 150, self._rng))
-            points = np.vstack([probes, corners])
-            untried = points[support.untried(points[:, :n], points[:, column])]
-            if not len(untried):
-                return
-            across = np.eye(d)[column] - support.slope(untried[:, :n]) @ np.eye(n, d)
-            self._cut_off(0.93 * untried, np.zeros(d), np.eye(d), probes, across[:, None])
-            self.H, self.h = remove_redundant(self.H, self.h)
-
-    def _cut_off(self, points: Array, margin: Array, view: Array, probes: Array, hints: Array) -> None:
-        kept = probes[satisfied(self.H, self.h, probes)][:4000]
-        for normal, offset in separating_faces(
-            points, margin, hints, kept @ view.T, whitening(probes @ view.T)
-        ):
-            self._add_face(normal @ view, offset)
-
-    def _describe(self, view: Array, low: Array, high: Array) -> str:
-        seen = self._all_rows @ view.T
-        count = ((seen > low) & (seen < high)).all(axis=1).sum()
-        return f"{f'at most {count:,}' if count else 'no'} rows within the limits have {self._axes.describe(view, low, high)}"
+    def _probes(self, count: int) -> Array:
+        self.H, self.h = polytope.remove_redundant(self.H, self.h)
+        if len(rows := self._inside(self._rows)) <= 2 * self.H.shape[1]:
+            raise self._refusal("hardly any rows lie in a region without gaps around the operating point")
+        return polytope.sample_polytope(self.H, self.h, rows, count, self._rng)
 
     def _refusal(self, reason: str) -> NotEnoughData:
-        where = "".join(f" For one, {gap}." for gap in self.gaps[:1])
+        where = "".join(f" In the log, {gap}." for gap in self.gaps[-1:])
         return NotEnoughData(
-            f"Data is missing: {reason}.{where} Log more steps on all sides of the operating point, "
-            "with varied actions at each state; or choose an x_eq among the rows."
+            f"Data is missing: within the limits, {reason}.{where} Log on all sides of the operating point, "
+            "with a random dither that keeps its size at every state; or choose an x_eq among the rows."
         )

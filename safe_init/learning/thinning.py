@@ -1,0 +1,28 @@
+"""Evening out how densely rows lie, so that where they are counts, and not how often."""
+
+import numpy as np
+
+from safe_init._util.arrays import Array
+from safe_init.learning.normalized_data import some_rows
+
+_FEWEST_LEVELS = 9
+
+
+def thin_evenly(rows: Array, most: int, rng: np.random.Generator) -> Array:
+    """At most one row from each cell of a grid, and `most` in all. Each column spans about 2."""
+    cells_per_unit = max((6 * most) ** (1 / rows.shape[1]), 8) / 2
+    keys = np.floor(rows * cells_per_unit) @ rng.random(rows.shape[1])
+    kept = np.sort(np.unique(keys, return_index=True)[1])
+    return rows[kept[some_rows(len(kept), most, rng)]]
+
+
+def fill_between_levels(rows: Array, rng: np.random.Generator) -> Array:
+    """The rows, and copies that are smeared over one step of any encoder or grid of enough levels."""
+    steps = np.zeros(rows.shape[1])
+    for i, column in enumerate(rows.T):
+        values, counts = np.unique(column.round(7), return_counts=True)
+        if len(levels := values[counts > 2]) >= _FEWEST_LEVELS:
+            steps[i] = np.median(np.diff(levels))
+    steps = np.minimum(steps, 2 / (_FEWEST_LEVELS - 1))
+    copies = [rows + steps * rng.uniform(-0.5, 0.5, rows.shape) for _ in range(2 * int(steps.max() > 0.004))]
+    return np.vstack([rows, *copies])
