@@ -27,8 +27,10 @@ class Room:
     """How useful the safe set is.
 
     Attributes:
-        share_of_limits: its share of the volume within the state limits, or within the rows where one is open.
-        share_of_starts: its share of the log's episode starts within the limits; None if there are no episodes.
+        share_of_limits: its share of the volume within the state limits, or within the rows where one is
+            open.
+        share_of_starts: its share of the log's episode starts within the limits; None if there are no
+            episodes.
         bound_by: what keeps it from being larger: "limits", "data", "changes", "nonlinearity" or "noise".
         advice: that in words, with what would enlarge it.
     """

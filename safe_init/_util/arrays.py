@@ -31,6 +31,8 @@ def numbers(name: str, value: ArrayLike, *, infinite: bool = False) -> Array:
 def numbers_or_nan(name: str, value: ArrayLike) -> Array:
     """A float copy of a measurement or a proposal. NaN and infinities are the caller's to handle."""
     try:
+        if value is None:
+            raise TypeError("it is None")
         return np.array(value, dtype=np.float64)
     except (TypeError, ValueError) as error:
         raise BadData(f"{name} must be an array of real numbers: {error}") from error

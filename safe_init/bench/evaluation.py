@@ -83,7 +83,7 @@ def reference_returns(problem: Problem, evaluate: Evaluation) -> dict[str, float
 
 def steer_for(certificate: Certificate, index: int, value: float) -> Controller:
     """The certified gain, about the model's rest point at which state `index` has this value."""
-    model = certificate.model
+    model = certificate.at_start.model
     n = model.n_states
     rest = np.hstack([model.A - np.eye(n), model.B])
     # The pulled state is fixed; the others and the input come as near to rest as they can.

@@ -52,7 +52,9 @@ class ResultsFolder:
             "archive_steps": None if given else self.settings.archive_steps,
             "certificate": given and [given.K, given.P],
             "constraints": [limits.C, limits.D, limits.b],
-            "prior": problem.prior and vars(problem.prior),
+            # A flag that is off is left out, as in folders from before it existed.
+            "prior": problem.prior
+            and {name: part for name, part in vars(problem.prior).items() if part is not False},
             "the environment's fingerprint": problem.fingerprint,
             **{name: getattr(problem, name) for name in _PLAIN_FIELDS},
         }

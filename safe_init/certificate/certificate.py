@@ -253,10 +253,11 @@ class Certificate:
             [[1.0], [0.16]]
         """
         if self.memory is not None:
+            earlier = ", ".join(self.memory.names(self.action_names))
             raise BadData(
                 f"This certificate limits how fast an action may change, so a safe one depends on "
-                f"{', '.join(self.memory.names(self.action_names))}. Use SafetyFilter(certificate), which remembers "
-                "it. If the actuator has no rate limit or lag, certify with Prior(instant_input=True) instead."
+                f"{earlier}. Use SafetyFilter(certificate), which remembers "
+                "it. If the actuator has no rate limit or lag, certify with Prior(instant_input=True)."
             )
         return self.runtime.act(points("x", x, self.n_states), points("u", u, self.n_inputs))[0]
 

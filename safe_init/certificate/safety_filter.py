@@ -46,7 +46,8 @@ class SafetyFilter:
     state before the next proposal, as a Gymnasium wrapper does, calls its two halves: `act`, then `observe`.
 
     Once steps go unexplained more often than the certificate's risk allows, the filter backs off: it keeps to
-    a smaller copy of the safe set, for good. A batch is taken to be copies of one plant, and backs off as one.
+    a smaller copy of the safe set, for good. A batch is taken to be copies of one plant, and backs off as
+    one.
 
     Args:
         certificate: any discrete-time certificate. It is verified.
@@ -123,7 +124,9 @@ class SafetyFilter:
             >>> SafetyFilter(certificate).reset([[0.5], [1.2]]).tolist()
             [True, False]
         """
-        x = self._read("x", x, self.certificate.n_states, any_batch=where is None)
+        x = self._read("x", x, self._sizes[0], any_batch=where is None)
+        if where is not None and (self._x is None or x.ndim == 1):
+            raise BadData("where picks plants from a batch that is under way: reset all of them first.")
         z = self._filter.start(x)
         safe = self._back_off.contains(z) if self.back_off else self._filter.contains(z)
         if where is None or self._x is None:
@@ -181,7 +184,7 @@ class SafetyFilter:
             raise BadData("The filter does not know the state: call reset first.")
         if self._successor is not None:
             self._try_switch(self._successor, self._x)
-        proposed = self._read("u", u, self.certificate.n_inputs)
+        proposed = self._read("u", u, self._sizes[1])
         wish = self._back_off.act(self._z, proposed) if self._back_off.share else proposed
         action, self._z = self._filter.act(self._z, wish)
         self._pending = proposed, action
@@ -220,8 +223,8 @@ class SafetyFilter:
         if self._x is None or self._pending is None:
             raise BadData("There is no step to review: call act before observe.")
         before, z, (proposed, action) = self._x, self._z, self._pending
-        x = self._read("x", x, self.certificate.n_states)
-        u = action if executed is None else self._read("executed", executed, self.certificate.n_inputs)
+        x = self._read("x", x, self._sizes[0])
+        u = action if executed is None else self._read("executed", executed, self._sizes[1])
         z_next = self._filter.advance(z, u, x)
         explained, inside = self._filter.explains(z, u, z_next), self._filter.contains(z_next)
         violated = self._violations.check(before, u, x)
@@ -232,7 +235,9 @@ class SafetyFilter:
                 self._back_off.observe(z, u, z_next, np.array(not explained), np.array(True))
             verdicts = bool(explained), bool(inside), bool(violated), self._back_off.share
             report = StepReport(proposed, u, intervened, *verdicts)
-            self._counts += (1, intervened, not explained, not inside, violated)
+            self._counts[0] += 1
+            if intervened or violated or not (explained and inside):
+                self._counts[1:] += np.array([intervened, not explained, not inside, violated])
             is_breach = not (explained and inside)
         else:
             moved = np.ones(len(x), dtype=bool) if moved is None else self._mask("moved", moved)
@@ -279,7 +284,7 @@ class SafetyFilter:
         self._successor = certificate
 
     def _use(self, certificate: Certificate) -> None:
-        self.certificate = certificate
+        self.certificate, self._sizes = certificate, (certificate.n_states, certificate.n_inputs)
         self._filter: Filter = certificate.runtime
         self._back_off = BackOff(certificate.runtime, certificate.risk)
         self._violations = ViolationCheck(certificate.constraints)
@@ -298,12 +303,14 @@ class SafetyFilter:
         if self._x is None:
             self.reset(x)
             return
-        x = self._read("x", x, self.certificate.n_states)
+        x = self._read("x", x, self._sizes[0])
         self._x, self._z = x, np.concatenate([x, self._z[..., x.shape[-1] :]], axis=-1)
 
     def _read(self, name: str, value: ArrayLike, size: int, *, any_batch: bool = False) -> Array:
         """A copy, since callers reuse their arrays, with a row for each plant of the episode."""
         array = numbers_or_nan(name, value)
+        if self._x is not None and array.shape == (*self._x.shape[:-1], size):
+            return array
         if array.ndim == 0 and size == 1:
             array = array.reshape(1)
         batch = array.shape[:-1][:1] if any_batch or self._x is None else self._x.shape[:-1]
@@ -331,10 +338,10 @@ class SafetyFilter:
         self._warned = True
         warnings.warn(
             f"{message} The filter goes on, and steers back to the safe set. If such steps are more frequent "
-            "than the certificate's risk allows, its guarantee does not hold for this plant, and it backs off "
+            "than the certificate's risk allows, its guarantee fails for this plant, and it backs off "
             'from the edges. That, and later breaches, show in .back_off and .totals, or in info["shield"].',
             BreachWarning,
-            stacklevel=4,
+            stacklevel=3,
         )
 
 

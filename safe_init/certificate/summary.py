@@ -35,7 +35,7 @@ def summarize(
         "Model": _model(plant, np.array(states + actions), evidence) + _changes(memory, actions),
         "Statistical: whether the plant fits the model": _statistical(evidence),
         "Assumed: no log can show these": _assumed(evidence, memory),
-        "Room": _room(evidence and evidence.room),
+        "Room": _room(evidence.room if evidence else None),
     }
     return "\n".join(
         "\n".join([title, *(f"  {label:<13}{printable(text, 1000)}" for label, text in lines)])

@@ -42,7 +42,7 @@ a config file:
   [certify]                        # optional
   risk = 0.01                      # also: x_eq, u_eq, alpha, sensor_error, method, beta, seed
 
-  [prior]                          # optional: A, B, G, Cq, Dq"""
+  [prior]                          # optional: A, B, G, Cq, Dq, control_affine, instant_input"""
 
 _LOGS = (
     "CSV, TSV, Parquet, Excel, .npz or .mat files, a folder of Parquet files, a saved Archive, or a local "

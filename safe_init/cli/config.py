@@ -69,6 +69,8 @@ class PriorTable(_Table):
     G: Matrix = None
     Cq: Matrices = None
     Dq: Matrices = None
+    control_affine: bool = Field(default=False, description="true or false")
+    instant_input: bool = Field(default=False, description="true or false")
 
 
 class CertifyTable(_Table):

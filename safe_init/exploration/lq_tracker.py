@@ -14,6 +14,8 @@ _LONGEST_HORIZON = 100
 # The weights of the final error and of the action, beside 1 for the error on the way. A higher final weight,
 # or a lower one on the action, reaches targets more closely, but saturates the actions more often.
 _TERMINAL_COST, _ACTION_COST = 100.0, 0.3
+# A firm backup holds an unstable plant. A gentle one does not saturate a strong input far from the middle.
+_BACKUP_COSTS = (_ACTION_COST, 10.0)
 # How many steps of the backup policy are predicted. More see a later overshoot, but trust the model further.
 _PREDICTED_STEPS = 30
 # The room that an action gets even where the backup's path is at the edge, so that excitation never stops.
@@ -33,30 +35,33 @@ class LQTracker:
         F, B = np.eye(2 * n + 1), np.zeros((2 * n + 1, m))
         F[:n, : n + 1] += change[:, : n + 1]
         B[:n] = change[:, n + 1 :]
-        self.gains = _riccati(F, B, n)
-        # The backup policy has the longest horizon, and its target is zero, the middle of the box.
-        self._backup_gain = self.gains[-1][:, : n + 1]
+        self.gains = _riccati(F, B, n, _ACTION_COST)
+        # A backup policy has the longest horizon, and its target is zero, the middle of the box.
+        self._backup_gains = np.array([_riccati(F, B, n, cost)[-1][:, : n + 1] for cost in _BACKUP_COSTS])
         F, B = F[: n + 1, : n + 1], B[: n + 1]
-        prediction = _prediction_matrix(F + B @ self._backup_gain, self._backup_gain)
-        self._free_response, self._forced_response = prediction @ F, prediction @ B
+        predictions = np.array([_prediction_matrix(F + B @ K, K) for K in self._backup_gains])
+        self._free_response, self._forced_response = predictions @ F, predictions @ B
 
     def track(self, x: Array, target: Array, remaining: int) -> Array:
         """The action that leads towards `target`, to arrive in `remaining` steps."""
         return _saturate(self.gains[min(remaining, len(self.gains)) - 1] @ np.concatenate([x, [1.0], target]))
 
     def restrain(self, x: Array, u: Array, reach: float) -> Array:
-        """u, moved towards the backup action until the backup's path after it stays within ±`reach`."""
+        """u, moved towards a backup action until that backup's path after it stays within ±`reach`."""
         s = np.append(x, 1.0)
-        backup = _saturate(self._backup_gain @ s)
-        path = self._free_response @ s + self._forced_response @ backup
-        shift = self._forced_response @ (u - backup)
-        excess = (np.abs(shift) / np.maximum(reach - path * np.sign(shift), _LEAST_ROOM)).max()
-        return backup + (u - backup) / max(excess, 1.0)
+        backups = _saturate(self._backup_gains @ s)
+        paths = self._free_response @ s + np.matvec(self._forced_response, backups)
+        shifts = np.matvec(self._forced_response, u - backups)
+        excess = (np.abs(shifts) / np.maximum(reach - paths * np.sign(shifts), _LEAST_ROOM)).max(axis=1)
+        actions = backups + (u - backups) / np.maximum(excess, 1.0)[:, None]
+        # The one that changes u least, among the first and those whose own path stays within reach.
+        is_usable = (np.abs(paths).max(axis=1) <= reach) | (np.arange(len(paths)) == 0)
+        return actions[np.where(is_usable, np.abs(actions - u).sum(axis=1), np.inf).argmin()]
 
 
-def _riccati(F: Array, B: Array, n: int) -> list[Array]:
+def _riccati(F: Array, B: Array, n: int, action_cost: float) -> list[Array]:
     error = np.hstack([np.eye(n), np.zeros((n, 1)), -np.eye(n)])
-    Q, R = error.T @ error, _ACTION_COST * np.eye(B.shape[1])
+    Q, R = error.T @ error, action_cost * np.eye(B.shape[1])
     P, gains = _TERMINAL_COST * Q, list[Array]()
     # A mode that grows and cannot be steered makes P grow too; longer horizons are then of no use.
     while len(gains) < _LONGEST_HORIZON and np.abs(P).max() < 1e12:
@@ -70,8 +75,8 @@ def _prediction_matrix(closed_loop: Array, K: Array) -> Array:
     """The map from (x, 1) to the states and actions of the next steps under K."""
     n = len(closed_loop) - 1
     blocks = [np.vstack([np.eye(n, n + 1), K])]
-    while len(blocks) < _PREDICTED_STEPS and np.abs(blocks[-1]).max() < 1e6:
-        blocks.append(blocks[-1] @ closed_loop)
+    while len(blocks) < _PREDICTED_STEPS:
+        blocks.append(blocks[-1] @ closed_loop if np.abs(blocks[-1]).max() < 1e6 else blocks[-1])
     return np.vstack(blocks)
 
 

@@ -40,7 +40,8 @@ def memory_for_changes(
         if (archive.x_next == u[:, None]).all(axis=0).any():
             continue  # The state holds u[-1], so the covered region already bounds the change.
         changes = (u[rows] - u[previous]) / stride
-        # Under feedback, the dither is what could have jumped. White dither changes as much as shuffled dither.
+        # Under feedback, the dither is what could have jumped. White dither changes as much as shuffled
+        # dither.
         dither = u - x @ np.linalg.lstsq(regressors, u[inside])[0][:-1]
         jumps, shuffled = (
             (dither[rows] - dither[previous]) / stride,
@@ -52,9 +53,9 @@ def memory_for_changes(
             bounds[j] = _shown(changes, _TO_SET_A_BOUND + excused) or _shown(changes, count)
             if not bounds[j]:
                 raise NotEnoughData(
-                    f"Too little excitation: {archive.action_names[j]} rises or falls in fewer than {count} steps "
-                    "within the limits, so the log does not show how fast the actuator follows. Change it more "
-                    "often, or pass Prior(instant_input=True) if the actuator has no rate limit or lag."
+                    f"Too little excitation: {archive.action_names[j]} rises or falls in fewer than {count} "
+                    "steps within the limits, so the log does not show how fast the actuator follows. Change "
+                    "it more often, or pass Prior(instant_input=True) if it has no rate limit or lag."
                 )
     return Memory(tuple(bounds), np.array(list(bounds.values()))) if bounds else None
 

@@ -30,7 +30,7 @@ class Axes:
         return self.names[used[0]] if len(used) == 1 else f"({terms}{' ...' * (len(used) > _MOST_TERMS)})"
 
     def count_rows(self, rows: Array, view: Array, low: Array, high: Array) -> str:
-        """A true statement of how few `rows` lie in the box low < view p < high. Its ends are rounded inwards."""
+        """How few `rows` lie in the box low < view p < high. Its ends are rounded inwards, to stay true."""
         count, ranges = ((rows @ view.T > low) & (rows @ view.T < high)).all(axis=1).sum(), []
         for direction, *ends in zip(view, low, high, strict=True):
             first, last = np.sort(ends + direction / self.scale @ self.origin) / self._unit(direction)

@@ -28,7 +28,7 @@ _FEWEST_ACTION_LEVELS = 20
 
 
 class Coverage(NamedTuple):
-    """The covered region H p ≤ h, the largest share of it that a gap may hold unseen, and the gaps cut off."""
+    """The covered region H p ≤ h, the share of it that a gap may hold unseen, and the gaps cut off."""
 
     H: Array
     h: Array
@@ -126,7 +126,7 @@ class Learner:
         H, h = _faces(limits, point, data.scale)
         rows = data.z - data.from_plant(point)
         rows = rows[satisfied(H, h + 1e-6, rows)]
-        identity, gaps, resolution = np.eye(len(point)), [], 0.0
+        identity, gaps, resolution = np.eye(len(point)), list[str](), 0.0
         # Wherever coverage leaves a side open, the rows' extent closes it.
         closed = ~data.open.ravel() if self.whole.structure.binding else np.zeros(2 * len(point), dtype=bool)
         for side in np.vstack([-identity, identity])[~closed]:
@@ -157,7 +157,8 @@ class Learner:
                     scale = 1 / np.abs(channel.view / data.scale).max(axis=1)
                     yield channel.view, Axes(_argument_names(i, size), np.zeros(size), scale), 0, rows
             return
-        # Where the step is affine in an input, its two extreme levels show all between, at the states they cover.
+        # Where the step is affine in an input, its two extreme levels show all between, at the states they
+        # cover.
         switched = [j for j in range(data.n_states, d) if self._control_affine and has_few_levels(rows[:, j])]
         kept = [j for j in range(d) if j not in switched]
         axes = Axes([data.names[j] for j in kept], point[kept], data.scale[kept])

@@ -102,7 +102,7 @@ class Memory:
         )
 
     def require_fits(self, model: LureModel) -> None:
-        """Raise unless `model` is one that `extend_model` makes, so that it moves the memory as a filter does."""
+        """Raise unless `model` moves the memory as a filter does, like those from `extend_model`."""
         n, selector = model.n_states - len(self), self.selector(model.n_inputs)
         others = (model.A[n:], model.A[:, n:], model.G[n:], *(C[:, n:] for C in model.Cq))
         moves_it = np.array_equal(model.B[n:], selector) and np.array_equal(
@@ -112,9 +112,9 @@ class Memory:
             raise BadData("The model's last states must be the remembered inputs, one step late.")
 
     def static_gain(self, plant: LureModel, K: Array) -> Array:
-        """A gain on x alone, from one on the longer state: its steady state, unless that holds the plant worse."""
+        """A gain on x alone: the one that K settles on, or its first step's if that is more stable."""
         first, feedback = K[:, : plant.n_states], K[:, plant.n_states :] @ self.selector(len(K))
-        settled = np.linalg.lstsq(np.eye(len(K)) - feedback, first)[0]
+        settled = np.linalg.pinv(np.eye(len(K)) - feedback) @ first
         return min(
             (settled, first), key=lambda gain: np.abs(np.linalg.eigvals(plant.A + plant.B @ gain)).max()
         )

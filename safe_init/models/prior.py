@@ -60,8 +60,7 @@ class Prior:
         for name, flag in (("control_affine", control_affine), ("instant_input", instant_input)):
             if not isinstance(flag, bool | np.bool_):
                 raise BadData(f"{name} must be True or False, but is {flag!r}.")
-            if flag:
-                freeze(self, **{name: True})
+            freeze(self, **{name: bool(flag)})
         for name, value in (("A", A), ("B", B), ("G", G)):
             freeze(self, **{name: None if value is None else matrix(name, value)})
         freeze(self, Cq=_one_or_many("Cq", Cq), Dq=_one_or_many("Dq", Dq))

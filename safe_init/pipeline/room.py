@@ -19,16 +19,16 @@ _SAMPLES = 10_000
 _MATTERS = 1.5
 _ADVICE = {
     "data": "the data: where the rows are. Log over more of the limits, with varied actions at each state",
-    "changes": "the smooth actions in the log. Log faster changes, or pass Prior(instant_input=True) if it is true",
-    "nonlinearity": "the nonlinearity. A stronger input would help, or a prior or more rows to bound it closely",
-    "noise": "the noise. Measure with less of it, add what is missing from the state, or accept a larger risk",
+    "changes": "the log's smooth actions. Log faster changes, or declare Prior(instant_input=True)",
+    "nonlinearity": "the nonlinearity. Use a stronger input, or more rows to bound it closely",
+    "noise": "the noise. Measure with less, add what the state lacks, or accept a larger risk",
 }
 
 
 def measure_room(
     certificate: Certificate, archive: Archive, limits: Constraints, *, was_narrowed: bool
 ) -> Room:
-    """`limits` are the user's and the actuator's. `was_narrowed` if the region is smaller than the rows cover."""
+    """`limits` are the user's and the actuator's. `was_narrowed` if the search shrank the region."""
     ends = np.array(limits.bounds())[:, : archive.n_states]
     low, high = np.where(np.isfinite(ends), ends, [archive.x.min(axis=0), archive.x.max(axis=0)])
     links = Trajectories.of(archive)

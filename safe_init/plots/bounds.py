@@ -33,13 +33,13 @@ def plot_channel(
         >>> plot_channel(certificate, ax=Figure().add_subplot()).get_title()
         'Channel 0: |φ| ≤ 0.05 ‖q‖'
     """
-    model = certificate.model
+    model = certificate.at_start.model
     i = style.position("channel", channel, [str(i) for i in range(model.n_channels)])
-    ax, root = style.axes_or_new(ax), from_unit_ball(certificate.P)
+    ax, root = style.axes_or_new(ax), from_unit_ball(certificate.at_start.P)
     Q = np.hstack([model.Cq[i], model.Dq[i]])
     inverse = _left_inverse(certificate)
     slack = np.abs(inverse[i]) @ model.disturbance
-    widest = np.linalg.norm(Q @ np.vstack([root, certificate.K @ root]), 2) or 1.0
+    widest = np.linalg.norm(Q @ np.vstack([root, certificate.at_start.K @ root]), 2) or 1.0
     corners = np.array([-widest if len(Q) == 1 else 0, 0, widest])
 
     steps = _checked_steps(certificate, archive)
@@ -82,7 +82,7 @@ def plot_disturbance(
         >>> plot_disturbance(certificate, state="x0", ax=Figure().add_subplot()).get_ylabel()
         'residual of x0'
     """
-    model = certificate.model
+    model = certificate.at_start.model
     j = style.position("state", state, certificate.state_names)
     ax, steps = style.axes_or_new(ax), _checked_steps(certificate, archive)
     if archive is not None and steps is not None:
@@ -142,19 +142,19 @@ def plot_slope_density(certificate: Certificate, *, channel: int = 0, ax: Axes |
 def _checked_steps(certificate: Certificate, archive: Archive | None) -> Archive | None:
     """The steps within the model's limits, or None if there are none."""
     style.check_sizes(certificate, archive)
-    if archive is None or certificate.model.continuous:
+    if archive is None or certificate.at_start.model.continuous:
         return None
     return archive[archive.within(certificate.limits)] or None
 
 
 def _residual(certificate: Certificate, steps: Archive) -> Array:
-    return steps.x_next - certificate.model.predict(steps.x, steps.u)
+    return steps.x_next - certificate.at_start.model.predict(steps.x, steps.u)
 
 
 def _left_inverse(certificate: Certificate) -> Array:
     """A left inverse of G that gives most weight to the states with the least disturbance."""
-    model = certificate.model
-    noise = np.maximum(model.disturbance, 1e-6 * half_widths(certificate.P))
+    model = certificate.at_start.model
+    noise = np.maximum(model.disturbance, 1e-6 * half_widths(certificate.at_start.P))
     G = model.G / noise[:, None]
     lengths = np.where(G.any(axis=0), np.linalg.norm(G, axis=0), 1.0)
     return np.linalg.pinv(G / lengths) / lengths[:, None] / noise

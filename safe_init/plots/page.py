@@ -65,7 +65,7 @@ def plot_certificate(certificate: Certificate, archive: Archive | None = None) -
 
 
 def _panels(certificate: Certificate, archive: Archive | None) -> list[list[Callable[..., Axes]]]:
-    model, evidence = certificate.model, certificate.evidence
+    model, evidence = certificate.at_start.model, certificate.evidence
     learned = range(len(evidence.channels) if evidence else 0)
     return [
         [partial(plot_safe_set, certificate, archive, states=pair) for pair in _pairs(certificate.n_states)],
@@ -84,10 +84,10 @@ def _pairs(n_states: int) -> list[tuple[int, int]]:
 
 def _noisiest(certificate: Certificate, archive: Archive | None) -> list[int]:
     """The disturbed states that no channel's panel shows, the worst for the ellipsoid's size first."""
-    if archive is None or certificate.model.continuous:
+    if archive is None or certificate.at_start.model.continuous:
         return []
-    model = certificate.model
-    share = model.disturbance / half_widths(certificate.P)
+    model = certificate.at_start.model
+    share = model.disturbance / half_widths(certificate.at_start.P)
     unseen = [int(j) for j in np.argsort(-share) if not model.G[j].any()]
     return [j for j in unseen if share[j] > 1e-4][:3] or unseen[: 0 if model.n_channels else 1]
 

@@ -53,7 +53,7 @@ def plot_safe_set(
     picked = [style.position("state", state, certificate.state_names) for state in states]
     if len(picked) != 2 or picked[0] == picked[1]:
         raise BadData(f"states must be two different states, but is {states!r}.")
-    ax, root = style.axes_or_new(ax), from_unit_ball(certificate.P)
+    ax, root = style.axes_or_new(ax), from_unit_ball(certificate.at_start.P)
     view, labels = _view(certificate, root, *picked)
     centre = view @ certificate.x_eq
     safe = project_by_search(lambda dx: certificate.contains(certificate.x_eq + dx), root, view)
@@ -80,7 +80,7 @@ def _view(certificate: Certificate, root: Array, i: int, j: int) -> tuple[Array,
 
 
 def _plot_one_state(certificate: Certificate, archive: Archive | None, ax: Axes) -> Axes:
-    ends = np.array([[-1.0], [1.0]]) * from_unit_ball(certificate.P)
+    ends = np.array([[-1.0], [1.0]]) * from_unit_ball(certificate.at_start.P)
     safe = ends[:, 0] * ray_lengths(lambda dx: certificate.contains(certificate.x_eq + dx), ends)
     ax.axvspan(*(certificate.x_eq + safe), fc=style.SAFE_TINT, ec=style.SAFE, label="safe set")
     x = certificate.x_eq + ends
@@ -101,7 +101,7 @@ def _draw_surroundings(
     # A difference of states has no limit of its own, and the corners of the limits would flatten the rest.
     worth_showing = far * np.where(np.count_nonzero(view, axis=1) == 1, 0.9, 0.3)
     sets = [(certificate.constraints, "limits", "black", "-")]
-    if certificate.model.region is not None or certificate.sensor_error.any():
+    if certificate.at_start.model.region is not None or certificate.sensor_error.any():
         sets.append((certificate.limits, "certified region", style.REGION, "--"))
     low, high = safe.min(axis=0), safe.max(axis=0)
     for limits, label, colour, dashes in sets:
@@ -124,6 +124,6 @@ def _draw_surroundings(
 
 def _units(certificate: Certificate) -> Array:
     """How far each state and action goes on the ellipsoid; 1 for an action that the policy does not use."""
-    root = from_unit_ball(certificate.P)
-    reach = np.linalg.norm(np.vstack([root, certificate.K @ root]), axis=1)
+    root = from_unit_ball(certificate.at_start.P)
+    reach = np.linalg.norm(np.vstack([root, certificate.at_start.K @ root]), axis=1)
     return np.where(reach > 0, reach, 1.0)

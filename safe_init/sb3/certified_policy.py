@@ -6,6 +6,8 @@ import torch
 from numpy.typing import ArrayLike
 from torch import nn
 
+from safe_init.certificate import Certificate
+
 
 class Feedback(Protocol):
     """What the module reads from a certificate."""
@@ -40,8 +42,9 @@ class CertifiedPolicy(nn.Module):
 
     def __init__(self, certificate: Feedback) -> None:
         super().__init__()
+        feedback = certificate.at_start if isinstance(certificate, Certificate) else certificate
         for name in ("K", "x_eq", "u_eq"):
-            self.register_buffer(name, torch.tensor(getattr(certificate, name), dtype=torch.float64))
+            self.register_buffer(name, torch.tensor(getattr(feedback, name), dtype=torch.float64))
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         """The actions, of shape (..., inputs), for states of shape (..., states). They are not clipped."""

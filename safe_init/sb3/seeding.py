@@ -115,13 +115,15 @@ def seed_agent(
     std = exploration_std(certificate, actuator.low, actuator.high) / (actuator.high - actuator.low) * 2
     sees_state = state is None and normalizer is None and "features_extractor_class" not in policy_kwargs
     policy_kwargs["seed"] = WarmStart(
-        K=certificate.K.tolist(),
+        K=certificate.at_start.K.tolist(),
         x_eq=certificate.x_eq.tolist(),
         u_eq=certificate.u_eq.tolist(),
         std=std.tolist(),
         sets_log_std="log_std_init" not in policy_kwargs,
         normalizes_sde=True,
-        extent=half_widths(certificate.P).tolist() if sees_state and policy in (None, "MlpPolicy") else None,
+        extent=half_widths(certificate.at_start.P).tolist()
+        if sees_state and policy in (None, "MlpPolicy")
+        else None,
         raw_space=raw_space,
         state=state,
         normalized=normalizer is not None,

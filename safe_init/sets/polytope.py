@@ -142,22 +142,22 @@ def sample_polytope(H: Array, h: Array, starts: Array, count: int, rng: np.rando
 def separating_faces(
     centres: Array, margin: Array, hints: Array, samples: Array, metric: Array
 ) -> list[tuple[Array, float]]:
-    """(normal, offset) of faces that part the origin from the obstacles `centres ± margin`, and keep most samples.
+    """Faces (normal, offset) that part the origin from the boxes `centres ± margin`, and keep most `samples`.
 
-    As in IRIS (Deits and Tedrake, 2014), the obstacle that is nearest under `metric` gets a face first, and those
-    behind that face need none. Its normal is the radial one, or one of that obstacle's `hints`.
+    As in IRIS (Deits and Tedrake, 2014), the box that is nearest under `metric` gets a face first, and those
+    behind that face need none. Its normal is the radial one, or one of that box's `hints`.
     """
     hints = np.broadcast_to(hints, (len(centres), *hints.shape[1:]))
     nearest = np.sign(centres) * np.maximum(np.abs(centres) - margin, 0)
 
     def greedily(foresight: float) -> tuple[int, list[tuple[Array, float]]]:
-        """Each face is the one that loses fewest samples: in all, or with foresight for each obstacle removed."""
+        """Each face loses the fewest samples: in all, or with foresight for each box that it removes."""
         left, kept, faces = np.argsort(np.linalg.norm(nearest @ metric.T, axis=1), kind="stable"), samples, []
         while len(left):
             normals = np.vstack([metric.T @ metric @ nearest[left[0]], hints[left[0]], -hints[left[0]]])
             padding = np.abs(normals) @ margin
             heights = centres[left] @ normals.T - padding
-            # An obstacle that reaches past the face by a fifth of its margin is not worth another.
+            # A box that reaches past the face by a fifth of its margin is not worth another.
             removed, lost = heights >= heights[0] - padding / 5, kept @ normals.T > heights[0]
             best = np.where(
                 heights[0] > 0, (lost.sum(axis=0) + 1) / removed.sum(axis=0) ** foresight, np.inf

@@ -143,7 +143,7 @@ class SafePolicy:
 
     def _filter(self, x: Array, u: Array, episode_start: ArrayLike | None) -> Array:
         safety, starts = self.safety_filter, None
-        if getattr(self.certificate, "has_memory", False):
+        if self.certificate.has_memory:
             given = None if episode_start is None else np.atleast_1d(episode_start).astype(bool)
             starts = self._episode_start if given is None else self._with_starts("episode_start", given)
         if starts is None or starts.all():

@@ -287,7 +287,7 @@ def attack(case: Case, certificate: si.Certificate, seed: int, agents: int = 120
 
 
 def _attack_in_episodes(case: Case, certificate: si.Certificate, seed: int, episodes: int = 12) -> int:
-    """How many long episodes of a bang-bang agent break a limit. Each has a new filter, which knows nothing."""
+    """How many long episodes of a bang-bang agent break a limit. Each has a filter of its own."""
     rng, (n, m), violations = np.random.default_rng(seed), case.model.B.shape, 0
     starts = edge_of_safe_set(certificate, rng.uniform(case.low[:n], case.high[:n], (episodes, n)))
     for start in certificate.x_eq + rng.random((episodes, 1)) ** (1 / n) * (starts - certificate.x_eq):

@@ -1,7 +1,7 @@
 """The support of an action given the state.
 
-Under feedback the rows fill a band, u = law(x) + dither. No box in a few coordinates shows where a curved band
-ends, nor that the dither narrows towards the operating point, where few rows lie and every episode goes.
+Under feedback the rows fill a band, u = law(x) + dither. No box in a few coordinates shows where a curved
+band ends, nor that the dither narrows towards the operating point, where few rows lie and every episode goes.
 """
 
 import numpy as np

@@ -22,7 +22,7 @@ _ALL_VIEWS_UP_TO = 6  # Columns. Triples grow with the cube of their number.
 
 
 class CoveredRegion:
-    """The part `H` p ≤ `h` of a polytope that its rows cover, at a `resolution`. `gaps` says what was cut off.
+    """The part `H` p ≤ `h` of a polytope that its rows cover, at a `resolution`, and the `gaps` cut off.
 
     The origin is the operating point, each column spans about 2, and the last `n_inputs` are actions.
     Raises `NotEnoughData` if the rows cover no region around the origin.

@@ -1,4 +1,4 @@
-"""Empty boxes in one view of the rows. Volume is measured by *probes*: points spread evenly over the region."""
+"""Empty boxes in one view of the rows. *Probes*, spread evenly over the region, measure their volume."""
 
 from itertools import product
 
@@ -8,7 +8,8 @@ from scipy.spatial import KDTree
 
 from safe_init._util.arrays import Array
 
-# A finer resolution would let dense rows in one part open gaps in a sparse one. A coarser one would hide more.
+# A finer resolution would let dense rows in one part open gaps in a sparse one. A coarser one would hide
+# more.
 FINEST, COARSEST = 0.01, 0.05
 # Between them, a window is large if it should hold this many rows. Chance empties one in few views of 1,000.
 _EXPECTED_ROWS = 18
@@ -18,7 +19,7 @@ _GRIDS = {1: (512, ()), 2: (64, (5, 7, 9, 13, 19, 29, 45)), 3: (24, (3, 5, 9, 15
 
 
 def find_gaps(rows: Array, probes: Array, weight: float) -> tuple[Array, Array, Array, float]:
-    """The centres of the grid's cells in large empty boxes, a cell's size, the largest box, and the resolution.
+    """The centres of the cells in large empty boxes, a cell's size, the largest box, and the resolution.
 
     Each probe stands for `weight` of the volume. The box is a pair (low, high).
     """
