@@ -85,7 +85,9 @@ class Certificate:
             P=matrix("P", self.P, size, size),
             alpha=float(numbers("alpha", self.alpha)),
             channel_multipliers=sizes("channel_multipliers", self.channel_multipliers, self.model.n_channels),
-            disturbance_multipliers=sizes("disturbance_multipliers", self.disturbance_multipliers, size),
+            disturbance_multipliers=sizes(
+                "disturbance_multipliers", self.disturbance_multipliers, self.model.generators.shape[1]
+            ),
             state_names=tuple(self.state_names) or self.model.default_names[:n],
             action_names=tuple(self.action_names) or self.model.default_names[-m:],
         )

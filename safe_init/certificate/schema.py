@@ -41,6 +41,7 @@ class ModelRecord(Record):
     x_eq: Vector
     u_eq: Vector
     region: ConstraintsRecord | None
+    E: Matrix | None = None
 
 
 class PolytopeRecord(Record):

@@ -59,7 +59,7 @@ class BackOff:
 
         with np.errstate(all="ignore"):
             residual = z_next - model.predict(z, u)
-            allowed = model.channel_bounds(z, u) @ np.abs(model.G.T) + model.disturbance
+            allowed = model.channel_bounds(z, u) @ np.abs(model.G.T) + np.abs(model.generators).sum(axis=1)
             error = np.where(
                 missed[..., None] & np.isfinite(residual), residual - np.clip(residual, -allowed, allowed), 0
             )

@@ -16,7 +16,7 @@ _SOLVER_ROOM = 2e-7
 def into_polytope(core: Core, scaling: FilterScaling, H: Array) -> ConicConstraints:
     """H (Ax + Bu) + |HG| r + |H| w̄ ≤ 1: for each face, exactly the worst φ and w."""
     model = core.model
-    f = 1 - np.abs(H) @ (model.disturbance + scaling.slop)
+    f = 1 - model.disturbance_along(H) - np.abs(H) @ scaling.slop
     return ConicConstraints(
         H @ np.hstack([model.A, model.B]), np.abs(H @ model.G), f, model.gains, scaling.origin
     )
@@ -29,8 +29,8 @@ def into_ellipsoid(core: Core, scaling: FilterScaling) -> ConicConstraints:
     """
     model, to_ball = core.model, np.linalg.inv(scaling.T)
     multipliers = np.r_[core.channel_multipliers, core.disturbance_multipliers]
-    present = np.r_[[gain.any() for gain in model.gains], model.disturbance] * multipliers > 0
-    entries = to_ball @ np.hstack([model.G, np.diag(model.disturbance)])[:, present]
+    present = np.r_[[gain.any() for gain in model.gains], model.generators.any(axis=0)] * multipliers > 0
+    entries = to_ball @ np.hstack([model.G, model.generators])[:, present]
     M = np.eye(model.n_states) - (entries / multipliers[present]) @ entries.T
     successor = np.linalg.solve(np.linalg.cholesky(M), to_ball @ np.hstack([model.A, model.B]))
     channels = [np.sqrt(weight) * gain for weight, gain in zip(multipliers, model.gains, strict=False)]

@@ -37,16 +37,20 @@ class StepCheck:
         active = [i for i, gain in enumerate(model.gains) if gain.any() and model.G[:, i].any()]
         G, gains = model.G[:, active], [np.pad(model.gains[i], ((0, 0), (0, self.n))) for i in active]
 
-        self.has_all_faces = comb(self.n + len(active), self.n - 1) <= _MOST_NORMALS
-        normals = _face_normals(G / scaling.x_reach[:, None]) if self.has_all_faces else np.eye(self.n)
+        E = model.generators[:, self.n :]
+        E = E[:, E.any(axis=0)]
+        columns = np.c_[G, E]
+        self.has_all_faces = comb(self.n + columns.shape[1], self.n - 1) <= _MOST_NORMALS
+        normals = _face_normals(columns / scaling.x_reach[:, None]) if self.has_all_faces else np.eye(self.n)
         normals = np.vstack([normals, -normals]) / scaling.x_reach
         # The residual may be at most the support: n·e ≤ |n G| r + |n| w. So r enters with a negative weight.
+        constant = np.abs(normals) @ self.w + np.abs(normals @ E).sum(axis=1)
         self.conic = ConicConstraints(
-            normals @ self.to_residual, -np.abs(normals @ G), np.abs(normals) @ self.w, gains, origin
+            normals @ self.to_residual, -np.abs(normals @ G), constant, gains, origin
         )
         # From here on, the residual is in units of w, and each φ in units that give its column length 1.
-        self.lengths = np.linalg.norm(G / self.w[:, None], axis=0)
-        self.G = np.ascontiguousarray(G / self.w[:, None] / self.lengths)
+        self.lengths = np.linalg.norm(columns / self.w[:, None], axis=0)
+        self.G = np.ascontiguousarray(columns / self.w[:, None] / self.lengths)
         self.least_squares = np.linalg.pinv(self.G)
 
     def explains(self, x: ArrayLike, u: ArrayLike, x_next: ArrayLike) -> Mask:
@@ -68,7 +72,9 @@ class StepCheck:
             fits = (self.conic.highest(steps) <= 0) & (np.abs(steps) < _TAME).all(axis=1)
         if not self.has_all_faces:
             residuals = (steps[fits] - self.conic.origin) @ self.to_residual.T / self.w
-            fits[fits] = self._can_split(residuals, self.conic.norms(steps[fits]) * self.lengths)
+            bounds = np.ones((len(residuals), len(self.lengths)))
+            bounds[:, : len(self.conic.gains)] = self.conic.norms(steps[fits])
+            fits[fits] = self._can_split(residuals, bounds * self.lengths)
         return fits
 
     def _can_split(self, residuals: Array, bounds: Array) -> Mask:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -20,7 +20,8 @@ class LureModel:
 
     x and u are deviations from (`x_eq`, `u_eq`), while the methods and `region` use absolute coordinates.
     `lipschitz` is L and `disturbance` is w̄. The model holds inside `region`, or everywhere without one.
-    If `continuous`, x⁺ stands for dx/dt. A linear model has a G with no columns.
+    If `continuous`, x⁺ stands for dx/dt. A linear model has a G with no columns. Each column of `E` is a
+    further disturbance that moves several states at once, by up to that column in either direction.
     """
 
     A: Array
@@ -34,6 +35,7 @@ class LureModel:
     x_eq: Array
     u_eq: Array
     region: Constraints | None
+    E: Array | None = None
 
     def __init__(
         self,
@@ -49,6 +51,7 @@ class LureModel:
         x_eq: ArrayLike | None = None,
         u_eq: ArrayLike | None = None,
         region: Constraints | None = None,
+        E: ArrayLike | None = None,
     ) -> None:
         n = len(matrix("A", A))
         A, B, G = matrix("A", A, n, n), matrix("B", B, rows=n), matrix("G", G, rows=n)
@@ -71,6 +74,7 @@ class LureModel:
             x_eq=vector("x_eq", 0.0 if x_eq is None else x_eq, n),
             u_eq=vector("u_eq", 0.0 if u_eq is None else u_eq, m),
             region=region if region is not None and len(region.b) else None,
+            E=None if E is None else matrix("E", E, rows=n),
         )
 
     @property
@@ -94,6 +98,24 @@ class LureModel:
     def gains(self) -> tuple[Array, ...]:
         """Lᵢ [Cqᵢ Dqᵢ] for each channel, so that |φᵢ| ≤ ‖gainsᵢ (x, u)‖."""
         return tuple(L * np.hstack([C, D]) for L, C, D in zip(self.lipschitz, self.Cq, self.Dq, strict=True))
+
+    @cached_property
+    def generators(self) -> Array:
+        """[diag(w̄) E]: the whole disturbance is this matrix times a vector with entries in [−1, 1]."""
+        return np.diag(self.disturbance) if self.E is None else np.c_[np.diag(self.disturbance), self.E]
+
+    def disturbance_along(self, H: Array) -> Array:
+        """The most that the disturbance can add to each row of H x⁺."""
+        return np.abs(H @ self.generators).sum(axis=1)
+
+    def scaled(self, *, lipschitz: float = 1.0, disturbance: float = 1.0) -> LureModel:
+        """The model with its two bounds multiplied by these factors."""
+        return replace(
+            self,
+            lipschitz=lipschitz * self.lipschitz,
+            disturbance=disturbance * self.disturbance,
+            E=None if self.E is None else disturbance * self.E,
+        )
 
     def within_region(self, constraints: Constraints) -> Constraints:
         """The part of `constraints` in which the model holds."""

@@ -72,8 +72,8 @@ def _gains(certificate: Certificate, limits: Constraints) -> dict[str, float]:
     if memory is not None:
         designs["changes"] = plant.model, plant.constraints
     if model.n_channels:
-        designs["nonlinearity"] = replace(model, lipschitz=0 * model.lipschitz), core.constraints
-    designs["noise"] = replace(model, disturbance=0 * model.disturbance), core.constraints
+        designs["nonlinearity"] = model.scaled(lipschitz=0.0), core.constraints
+    designs["noise"] = model.scaled(disturbance=0.0), core.constraints
     found = {cause: DecayRateSearch(*problem).at(core.alpha) for cause, problem in designs.items()}
     return {
         cause: 1.0 if other is None else float(np.exp(log_volume(other.P[:n, :n]) - log_volume(plant.P)))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import replace
 from enum import Enum, auto
 from functools import cached_property
 from typing import Any
@@ -59,11 +58,7 @@ class DecayRateSearch:
 
     def scaled(self, *, lipschitz: float = 1.0, disturbance: float = 1.0) -> DecayRateSearch:
         """The same problem with L and w̄ multiplied by these factors."""
-        model = replace(
-            self.model,
-            lipschitz=self.model.lipschitz * lipschitz,
-            disturbance=self.model.disturbance * disturbance,
-        )
+        model = self.model.scaled(lipschitz=lipschitz, disturbance=disturbance)
         return DecayRateSearch(model, self.constraints, self._options)
 
     def alpha(self, speed: float) -> float:

@@ -127,9 +127,10 @@ def _too_steep(ellipsoids: DecayRateSearch) -> str:
 
 def _too_noisy(ellipsoids: DecayRateSearch, factor: float) -> Diagnosis:
     model = ellipsoids.model
+    bound = np.abs(model.generators).sum(axis=1)
     reason = (
-        f"the noise is too large for these limits. The disturbance bound is {show(model.disturbance)} a "
-        f"step, and the most that could be borne is about {show(factor * model.disturbance)}"
+        f"the noise is too large for these limits. The disturbance bound is {show(bound)} a "
+        f"step, and the most that could be borne is about {show(factor * bound)}"
     )
     if model.lipschitz.any():
         reason += f", beside a Lipschitz bound of L = {show(model.lipschitz)}"

@@ -57,8 +57,8 @@ class InvariantEllipsoidSDP:
         self._G = G[:, self._channels] * self._balance
         self._gains = [Q / factor for Q, factor in zip(gains, self._balance, strict=True)]
 
-        self._noisy = np.flatnonzero(model.disturbance)
-        W = np.linalg.solve(T, np.diag(model.disturbance))[:, self._noisy] / self.pace
+        self._noisy = np.flatnonzero(model.generators.any(axis=0))
+        W = np.linalg.solve(T, model.generators)[:, self._noisy] / self.pace
         self._noise = np.linalg.norm(W, axis=0)
         self._W, self._loudness = W / np.sqrt(self._noise), float(np.linalg.norm(self._noise))
 
@@ -191,7 +191,7 @@ class InvariantEllipsoidSDP:
             return None
         from_plant = np.linalg.inv(self.T)
         P = from_plant.T @ np.linalg.solve(S, from_plant)
-        channels, disturbances = np.zeros(self.model.n_channels), np.zeros(n)
+        channels, disturbances = np.zeros(self.model.n_channels), np.zeros(self.model.generators.shape[1])
         if self._nu is not None:
             channels[self._channels] = self.pace / (self._balance**2 * _value(self._nu))
         if self._tau is not None:

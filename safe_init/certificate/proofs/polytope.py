@@ -123,7 +123,7 @@ def _require_limits(core: Core, reached: Array, names: Sequence[str]) -> None:
 
 
 def _require_faces(core: Core, H: Array, reached: Array) -> None:
-    if not (reached + np.abs(H) @ core.model.disturbance <= 1 - _MARGIN).all():
+    if not (reached + np.abs(H @ core.model.generators).sum(axis=1) <= 1 - _MARGIN).all():
         raise _failure("is not shown to be invariant for every φ and w that the model allows")
 
 
