@@ -10,6 +10,7 @@ from .errors import BreachWarning as BreachWarning
 from .errors import NotCertifiable as NotCertifiable
 from .errors import NotEnoughData as NotEnoughData
 from .errors import SafeInitError as SafeInitError
+from .errors import SmallSafeSetWarning as SmallSafeSetWarning
 from .errors import SolverFailed as SolverFailed
 from .errors import UnsafeState as UnsafeState
 from .exploration.collect import collect as collect

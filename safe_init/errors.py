@@ -102,3 +102,14 @@ class BreachWarning(_PrintableMessage, UserWarning):
         >>> import warnings
         >>> warnings.simplefilter("error", si.BreachWarning)
     """
+
+
+class SmallSafeSetWarning(_PrintableMessage, UserWarning):
+    """`certify` succeeded, but the safe set is so small a share of the limits that it may block the task.
+
+    Example:
+        Where that is expected:
+
+        >>> import warnings
+        >>> warnings.simplefilter("ignore", si.SmallSafeSetWarning)
+    """

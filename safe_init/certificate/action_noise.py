@@ -33,9 +33,9 @@ def exploration_std(certificate: Certificate, low: ArrayLike, high: ArrayLike) -
         >>> bool(0 < exploration_std(certificate, -1, 1)[0] <= 0.3)
         True
     """
-    core = certificate.at_start
+    core = certificate.core
     model = core.model
-    n, m = model.n_states, model.n_inputs
+    n, m = certificate.n_states, certificate.n_inputs
     least, most = certificate.limits.bounds()
     low, high = vector("low", low, m), vector("high", high, m)
     half_range = np.minimum(high - low, most[n:] - least[n:]) / 2
@@ -50,6 +50,5 @@ def exploration_std(certificate: Certificate, low: ArrayLike, high: ArrayLike) -
         # Noise is held for a step; without one, for as long as the fastest mode lasts.
         hold = certificate.dt or 1 / np.abs(np.linalg.eigvals(loop)).max()
         covariance = solve_continuous_lyapunov(loop, -hold * push @ push.T)
-    # With memory, no gain on the measured state alone need be stable, and the equation then means nothing.
-    level = abs(np.trace(core.P * np.outer(extent, extent) @ covariance))
+    level = np.trace(core.P * np.outer(extent, extent) @ covariance)
     return half_range * np.sqrt(LEVEL / max(level, LEVEL / LARGEST_SHARE**2))

@@ -11,17 +11,22 @@ from numpy.typing import ArrayLike
 
 from safe_init._util.arrays import Array, Mask, freeze, matrix, numbers, points, sizes, vector
 from safe_init.certificate import proofs
+from safe_init.certificate.proofs.observer import verify_memory
 from safe_init.certificate.summary import summarize
 from safe_init.data.archive import Archive
+from safe_init.data.trajectories import Trajectories
 from safe_init.errors import BadData
 from safe_init.evidence import Evidence
 from safe_init.filters.convex import ConvexFilter
+from safe_init.filters.interface import Filter
+from safe_init.filters.memory import MemoryFilter
 from safe_init.filters.scaling import FilterScaling
 from safe_init.filters.step_check import StepCheck
 from safe_init.models.core import Core
 from safe_init.models.invariant_polytope import InvariantPolytope
 from safe_init.models.lure import LureModel
 from safe_init.models.memory import Memory
+from safe_init.models.start import at_start
 from safe_init.sets.constraints import Constraints
 
 
@@ -37,15 +42,15 @@ class Certificate:
     during an episode lives in a `SafetyFilter`. Methods take one vector, or a batch with vectors on the last
     axis.
 
-    With `memory`, the proof is for a longer state: the measured one, then earlier actions. `model`, `K`, `P`
-    and `polytope` are over that state. Everything else takes the measured one.
+    With `memory`, the proof is for a longer state: the measured one or its estimate, then earlier states and
+    actions. `model`, `K`, `P` and `polytope` are over that state. Everything else takes the measured one.
 
     Attributes:
         model: the plants that it holds for.
         constraints: the limits on the true state and the action.
         sensor_error: how far each measured state may be from the true one.
         channel_multipliers, disturbance_multipliers: the proof of the ellipsoid, by the S-procedure.
-        memory: the earlier actions that the filter must remember, if any.
+        memory: the earlier values, and any observer, that the filter must keep up.
         evidence: what the data showed; None if the model was given.
         dt: the time step in seconds, if known.
         action_bounds: (low, high) of the action space that was recorded, if known.
@@ -75,8 +80,8 @@ class Certificate:
     action_bounds: tuple[Array, Array] | None = None
 
     def __post_init__(self) -> None:
-        size, m = self.model.B.shape
-        n = size - len(self.memory or ())
+        (size, m), pushes = self.model.B.shape, self.model.generators.shape[1]
+        n = self.memory.n_states if self.memory else size
         self.constraints.require_sizes(n, m, "the model")
         freeze(
             self,
@@ -85,9 +90,7 @@ class Certificate:
             P=matrix("P", self.P, size, size),
             alpha=float(numbers("alpha", self.alpha)),
             channel_multipliers=sizes("channel_multipliers", self.channel_multipliers, self.model.n_channels),
-            disturbance_multipliers=sizes(
-                "disturbance_multipliers", self.disturbance_multipliers, self.model.generators.shape[1]
-            ),
+            disturbance_multipliers=sizes("disturbance_multipliers", self.disturbance_multipliers, pushes),
             state_names=tuple(self.state_names) or self.model.default_names[:n],
             action_names=tuple(self.action_names) or self.model.default_names[-m:],
         )
@@ -119,26 +122,15 @@ class Certificate:
     def at_start(self) -> Core:
         """The core as an episode's first step sees it, over the measured state. It is for pictures and seeds.
 
-        Its sets are the slices in which the memory is at rest, and its gain is that of `policy`. With memory,
+        Its sets hold the states at which an episode may start, and its gain is that of `policy`. With memory,
         that is not a proof of anything.
         """
-        if self.memory is None:
-            return self.core
-        n, model = self.n_states, self.memory.plant_model(self.model)
-        return replace(
-            self.core,
-            model=model,
-            constraints=self.constraints.tightened(self.sensor_error),
-            K=self.memory.static_gain(model, self.K),
-            P=self.P[:n, :n],
-            disturbance_multipliers=self.disturbance_multipliers[:n],
-            polytope=self.polytope and InvariantPolytope(self.polytope.H[:, :n]),
-        )
+        return at_start(self.core, self.memory) if self.memory else self.core
 
     @cached_property
-    def runtime(self) -> ConvexFilter:
+    def runtime(self) -> Filter:
         """The kind of filter that this certificate needs. `SafetyFilter` is the way to run it."""
-        return ConvexFilter(self.core, self.memory.inputs if self.memory else ())
+        return MemoryFilter(self.core, self.memory, self.at_start) if self.memory else ConvexFilter(self.core)
 
     @property
     def has_memory(self) -> bool:
@@ -255,11 +247,9 @@ class Certificate:
             [[1.0], [0.16]]
         """
         if self.memory is not None:
-            earlier = ", ".join(self.memory.names(self.action_names))
             raise BadData(
-                f"This certificate limits how fast an action may change, so a safe one depends on "
-                f"{earlier}. Use SafetyFilter(certificate), which remembers "
-                "it. If the actuator has no rate limit or lag, certify with Prior(instant_input=True)."
+                "This certificate has memory, so a safe action depends on earlier steps; its summary says "
+                "why. Use SafetyFilter(certificate), which remembers them, or certify with memory=False."
             )
         return self.runtime.act(points("x", x, self.n_states), points("u", u, self.n_inputs))[0]
 
@@ -272,24 +262,35 @@ class Certificate:
         Returns:
             A truth value for each step.
 
+        Raises:
+            BadData: a shape is wrong, or the model depends on earlier steps.
+
         Example:
             >>> certificate.explains([0.5], [0.0], [[0.56], [0.7]]).tolist()
             [True, False]
         """
+        if self._reads_memory:
+            raise BadData(
+                "This certificate predicts a step from earlier ones too, so one step cannot be judged alone. "
+                "Use certificate.check(archive), which follows each run of rows."
+            )
         n, m = self.n_states, self.n_inputs
         x, u, x_next = points("x", x, n), points("u", u, m), points("x_next", x_next, n)
         return self._step_check.explains(x, u, x_next)
 
     @cached_property
     def _step_check(self) -> StepCheck:
-        # Remembered actions only narrow the choice of the next one. They play no part in the plant's step.
-        return self.runtime.step_check if self.memory is None else StepCheck(self.at_start)
+        return StepCheck(self.at_start)
+
+    @property
+    def _reads_memory(self) -> bool:
+        return self.memory is not None and self.memory.is_read_by(self.model)
 
     def check(self, archive: Archive) -> Mask:
         """For each row of an archive, whether it fits the model. This works for every kind of certificate.
 
         The model is claimed only within `limits`, so a row outside them may well not fit.
-        `archive.within(certificate.limits)` picks the others.
+        `covers` picks the others. With memory, each run of consecutive rows is followed as an episode.
 
         Args:
             archive: transitions of the same states and actions.
@@ -298,12 +299,46 @@ class Certificate:
             A truth value for each row.
 
         Raises:
-            BadData: the archive has other sizes, or the certificate is in continuous time.
+            BadData: the archive has other sizes, or lacks the runs of rows that the memory needs, or the
+                certificate is in continuous time.
 
         Example:
             >>> certificate.check(si.Archive(x=[0.5, 0.56], u=[0.0, 0.0], x_next=[0.56, 0.9])).tolist()
             [True, False]
         """
+        self._require_comparable(archive)
+        if not (self._reads_memory and isinstance(self.runtime, MemoryFilter)):
+            return self._step_check.explains(archive.x, archive.u, archive.x_next)
+        z, links = self._replay(archive)
+        return self.runtime.fits(z, archive.u, archive.x_next, links.time)
+
+    def covers(self, archive: Archive) -> Mask:
+        """For each row of an archive, whether the model is claimed for it, so that `risk` applies.
+
+        Without memory that is `archive.within(certificate.limits)`. With memory, earlier rows count too.
+
+        Args:
+            archive: transitions of the same states and actions.
+
+        Returns:
+            A truth value for each row.
+
+        Raises:
+            BadData: as for `check`.
+
+        Example:
+            >>> certificate.covers(si.Archive(x=[0.5, 1.5], u=[0.0, 0.0], x_next=[0.56, 1.6])).tolist()
+            [True, False]
+        """
+        self._require_comparable(archive)
+        if self.memory is None or not self._reads_memory:
+            return archive.within(self.limits)
+        from safe_init.models.replay import are_covered  # Numba is slow to import.
+
+        z, links = self._replay(archive)
+        return are_covered(self.model, self.memory, self.core.limits, z, archive.u, links)
+
+    def _require_comparable(self, archive: Archive) -> None:
         if not isinstance(archive, Archive):
             raise BadData(f"archive must be a safe_init.Archive, but is a {type(archive).__name__}.")
         if self.model.continuous:
@@ -311,7 +346,18 @@ class Certificate:
                 "The certificate is for continuous time, so logged steps cannot be compared with it."
             )
         self.constraints.require_sizes(archive.n_states, archive.n_inputs, "the archive")
-        return self._step_check.explains(archive.x, archive.u, archive.x_next)
+
+    def _replay(self, archive: Archive) -> tuple[Array, Trajectories]:
+        from safe_init.models.replay import replay
+
+        assert self.memory is not None
+        links = Trajectories.of(archive)
+        if (alone := int(((links.previous < 0) & (links.following < 0)).sum())) > max(len(archive) / 4, 1):
+            raise BadData(
+                f"This certificate predicts a step from earlier ones, but {alone:,} of the {len(archive):,} "
+                "rows have no neighbour in time. Keep runs of consecutive rows whole, as archive[a:b] does."
+            )
+        return replay(self.model, self.memory, archive, links), links
 
     def verify(self) -> None:
         """Check in NumPy, trusting no solver, that the model implies the promises.
@@ -322,8 +368,11 @@ class Certificate:
         Example:
             >>> certificate.verify()
         """
-        remembered = self.memory.names(self.action_names) if self.memory else ()
-        proofs.verify(self.core, self.state_names + remembered + self.action_names)
+        names = self.memory.names(self.state_names, self.action_names) if self.memory else self.state_names
+        proofs.verify(self.core, names + self.action_names)
+        if self.memory is not None:
+            verify_memory(self.core, self.memory)
+            _ = self.at_start  # Raises if no start is safe.
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write versioned JSON. A failed write leaves an earlier file whole.
@@ -373,7 +422,7 @@ class Certificate:
 
     def __str__(self) -> str:
         names = self.state_names, self.action_names
-        return summarize(self.core, *names, self.memory, self.sensor_error, self.evidence)
+        return summarize(self.core, self.at_start, *names, self.memory, self.sensor_error, self.evidence)
 
     def __repr__(self) -> str:
         return f"<Certificate for {', '.join(self.state_names)}: alpha={self.alpha:.4g}, risk={self.risk}>"

@@ -1,7 +1,7 @@
 """From a certificate's fields to the JSON document of `schema`, and back."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from os import PathLike
 from typing import Any, TypeVar
 
@@ -15,6 +15,7 @@ from safe_init.evidence import Evidence
 from safe_init.models.invariant_polytope import InvariantPolytope
 from safe_init.models.lure import LureModel
 from safe_init.models.memory import Memory
+from safe_init.models.observer import Hold, NoiseModel, Observer
 from safe_init.sets.constraints import Constraints
 
 # Above the largest polytope that verifies, in the most states that are supported.
@@ -26,8 +27,9 @@ Built = TypeVar("Built")
 def encode(fields: Mapping[str, Any]) -> dict[str, Any]:
     """The document, in plain JSON types, for the keyword arguments of a `Certificate`."""
     bounds = fields["action_bounds"]
-    bounds = bounds and [[None if np.isinf(value) else value for value in end] for end in bounds]
-    record = CertificateRecord.model_validate({**fields, "action_bounds": bounds})
+    bounds = bounds and [_nulls(end) for end in bounds]
+    memory = fields["memory"] and vars(fields["memory"]) | {"max_change": _nulls(fields["memory"].max_change)}
+    record = CertificateRecord.model_validate({**fields, "action_bounds": bounds, "memory": memory})
     return {"format": FORMAT, "version": VERSION, **record.model_dump(mode="json")}
 
 
@@ -61,10 +63,25 @@ def _fields(record: CertificateRecord) -> dict[str, Any]:
         "model": LureModel(**model | {"region": region}),
         "constraints": Constraints(**fields["constraints"]),
         "polytope": polytope and InvariantPolytope(**polytope),
-        "memory": fields["memory"] and Memory(**fields["memory"]),
+        "memory": fields["memory"] and _memory(fields["memory"]),
         "evidence": TypeAdapter(Evidence | None).validate_python(fields["evidence"]),
         "action_bounds": bounds,
     }
+
+
+def _memory(fields: dict[str, Any]) -> Memory:
+    observer, hold = fields["observer"], fields["hold"]
+    return Memory(
+        fields["state_lags"],
+        fields["input_lags"],
+        np.array([np.inf if value is None else value for value in fields["max_change"]]),
+        observer and Observer(**observer | {"noise": NoiseModel(**observer["noise"])}),
+        hold and Hold(**hold),
+    )
+
+
+def _nulls(values: Iterable[float]) -> list[float | None]:
+    return [None if np.isinf(value) else value for value in values]
 
 
 def write(document: dict[str, Any], path: str | PathLike[str]) -> None:

@@ -8,14 +8,16 @@ from numpy.typing import ArrayLike
 
 from safe_init._util.arrays import Array, Mask, numbers_or_nan, show
 from safe_init.certificate.certificate import Certificate
+from safe_init.certificate.successor import Successor
 from safe_init.errors import BadData, BreachWarning, UnsafeState
 from safe_init.filters.back_off import BackOff
-from safe_init.filters.interface import Filter
+from safe_init.filters.interface import Filter, measured_again
 from safe_init.filters.violations import ViolationCheck
 
 OnBreach = Literal["recover", "raise"]
 
 COUNTS = ("steps", "interventions", "unexplained", "outside", "violations")
+_NO = np.zeros((), dtype=bool)
 
 
 class StepReport(NamedTuple):
@@ -80,12 +82,11 @@ class SafetyFilter:
         self.on_breach = on_breach
         self.report: StepReport | None = None
         self._use(certificate)
-        self._successor: Certificate | None = None
+        self._successor: Successor | None = None
         self._warned = False
-        # The measured state and the filter state; the action that led there; the step that is under way.
+        # The measured state and the filter state; the step that is under way.
         self._x: Array | None = None
         self._z = np.empty(0)
-        self._previous: Array | None = None
         self._is_new: Mask = np.ones((), dtype=bool)
         self._pending: tuple[Array, Array] | None = None
         # One entry, or for a batch one column, for each of COUNTS; and the sums over finished episodes.
@@ -128,11 +129,15 @@ class SafetyFilter:
         if where is not None and (self._x is None or x.ndim == 1):
             raise BadData("where picks plants from a batch that is under way: reset all of them first.")
         z = self._filter.start(x)
-        safe = self._back_off.contains(z) if self.back_off else self._filter.contains(z)
+        safe = self._filter.contains(z)
+        if self.back_off:
+            safe = safe & self._back_off.contains(self._filter.core_state(z))
+        if self._successor is not None:
+            self._successor.reset(x, None if where is None else self._mask("where", where))
         if where is None or self._x is None:
             self._earlier_counts += _sums(self._counts)
             self._counts = np.zeros((len(COUNTS), *x.shape[:-1]), dtype=np.int64)
-            self._x, self._z, self._previous, self._pending, self.report = x, z, None, None, None
+            self._x, self._z, self._pending, self.report = x, z, None, None
             self._is_new = np.ones(x.shape[:-1], dtype=bool)
             return safe if x.ndim > 1 else bool(safe)
         where = self._mask("where", where)
@@ -182,14 +187,14 @@ class SafetyFilter:
         """
         if self._x is None:
             raise BadData("The filter does not know the state: call reset first.")
-        if self._successor is not None:
-            self._try_switch(self._successor, self._x)
+        if self._successor is not None and self._successor.can_take_over():
+            self._use(self._successor.certificate)
+            self._z, self._successor = self._successor.z, None
         proposed = self._read("u", u, self._sizes[1])
-        wish = self._back_off.act(self._z, proposed) if self._back_off.share else proposed
+        wish = self._back_off.act(self._filter.core_state(self._z), proposed) if self.back_off else proposed
         action, self._z = self._filter.act(self._z, wish)
         self._pending = proposed, action
-        if self._x.ndim > 1:
-            self._is_new = np.zeros(len(self._x), dtype=bool)
+        self._is_new = np.zeros(len(self._x), dtype=bool) if self._x.ndim > 1 else _NO
         return action.copy()
 
     def observe(
@@ -232,7 +237,7 @@ class SafetyFilter:
         if x.ndim == 1:
             intervened = action.tolist() != proposed.tolist()
             if not (explained and self._back_off.is_idle):
-                self._back_off.observe(z, u, z_next, np.array(not explained), np.array(True))
+                self._watch(z, u, z_next, np.array(not explained), ~_NO)
             verdicts = bool(explained), bool(inside), bool(violated), self._back_off.share
             report = StepReport(proposed, u, intervened, *verdicts)
             self._counts[0] += 1
@@ -245,7 +250,7 @@ class SafetyFilter:
             intervened = moved & (action != proposed).any(axis=1)
             unexplained, outside, violated = judged & np.array([~explained, ~inside, violated])
             if any(unexplained.tolist()) or not self._back_off.is_idle:
-                self._back_off.observe(z, u, z_next, unexplained, judged)
+                self._watch(z, u, z_next, unexplained, judged)
             share = np.full(len(x), self._back_off.share)
             report = StepReport(proposed, u, intervened, ~unexplained, ~outside, violated, share)
             self._counts += (moved, intervened, unexplained, outside, violated)
@@ -254,7 +259,9 @@ class SafetyFilter:
                 z_next = np.where(moved[:, None], z_next, self._filter.start(x))
             self._is_new = ~moved
 
-        self._x, self._z, self._previous, self._pending, self.report = x, z_next, u, None, report
+        if self._successor is not None:
+            self._successor.advance(u, x, self._is_new)
+        self._x, self._z, self._pending, self.report = x, z_next, None, report
         if is_breach:
             self._report_breach(before, x, report)
         return report
@@ -262,8 +269,9 @@ class SafetyFilter:
     def switch_to(self, certificate: Certificate) -> None:
         """Replace the certificate, even in mid-episode, without a moment that neither covers.
 
-        The present one stays in force until every plant is in the new safe set when an action is chosen.
-        `.certificate` shows whether that has happened. The new one starts with all its room.
+        The present one stays in force until every plant is in the new safe set when an action is chosen,
+        and any memory of the new one has filled. `.certificate` shows whether that has happened. The new one
+        starts with all its room.
 
         Args:
             certificate: one for the same states and actions. It is verified.
@@ -281,22 +289,17 @@ class SafetyFilter:
         certificate.constraints.require_sizes(
             self.certificate.n_states, self.certificate.n_inputs, "the certificate in force"
         )
-        self._successor = certificate
+        self._successor = Successor(certificate, self._x, self._is_new)
 
     def _use(self, certificate: Certificate) -> None:
         self.certificate, self._sizes = certificate, (certificate.n_states, certificate.n_inputs)
         self._filter: Filter = certificate.runtime
-        self._back_off = BackOff(certificate.runtime, certificate.risk)
+        self._back_off = BackOff(self._filter.convex, certificate.risk)
         self._violations = ViolationCheck(certificate.constraints)
 
-    def _try_switch(self, successor: Certificate, x: Array) -> None:
-        runtime = successor.runtime
-        z = runtime.start(x, self._previous)
-        if x.ndim > 1:
-            z = np.where(self._is_new[:, None], runtime.start(x), z)
-        if runtime.contains(z).all():
-            self._use(successor)
-            self._z, self._successor = z, None
+    def _watch(self, z: Array, u: Array, z_next: Array, unexplained: Mask, moved: Mask) -> None:
+        core_state = self._filter.core_state
+        self._back_off.observe(core_state(z), u, core_state(z_next), unexplained, moved)
 
     def _measure_again(self, x: ArrayLike) -> None:
         """Take x as the state where no step is under way: at a start, or after `observe`."""
@@ -304,7 +307,9 @@ class SafetyFilter:
             self.reset(x)
             return
         x = self._read("x", x, self._sizes[0])
-        self._x, self._z = x, np.concatenate([x, self._z[..., x.shape[-1] :]], axis=-1)
+        self._x, self._z = x, measured_again(self._filter, self._z, x, self._is_new)
+        if self._successor is not None:
+            self._successor.measure_again(x)
 
     def _read(self, name: str, value: ArrayLike, size: int, *, any_batch: bool = False) -> Array:
         """A copy, since callers reuse their arrays, with a row for each plant of the episode."""

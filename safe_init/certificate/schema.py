@@ -50,9 +50,39 @@ class PolytopeRecord(Record):
     actions: Matrix | None
 
 
+class NoiseRecord(Record):
+    remainder: Vector
+    process: Vector
+    white: Vector
+    slow: Vector
+    pole: Vector
+    quantile: float
+
+
+class ObserverRecord(Record):
+    gain: Matrix
+    noise: NoiseRecord
+    view: Matrix
+    innovation_bound: Vector
+    state_error: Vector
+
+
+class HoldRecord(Record):
+    errors: Matrix
+    gains: list[Matrix]
+    innovation_bounds: Matrix
+    reach: Matrix
+    axes: Matrix
+    spread: Vector
+
+
 class MemoryRecord(Record):
-    inputs: list[int]
-    max_change: Vector
+    state_lags: list[int]
+    input_lags: list[int]
+    # Null where an input may change freely.
+    max_change: list[float | None]
+    observer: ObserverRecord | None
+    hold: HoldRecord | None
 
 
 class DensityRecord(Record):

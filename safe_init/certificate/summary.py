@@ -17,6 +17,7 @@ Lines = list[tuple[str, str]]  # A label and a text for each line.
 
 def summarize(
     core: Core,
+    start: Core,
     state_names: Sequence[str],
     action_names: Sequence[str],
     memory: Memory | None,
@@ -25,14 +26,17 @@ def summarize(
 ) -> str:
     """The text that `print(certificate)` shows."""
     states, actions = ([printable(name) for name in names] for names in (state_names, action_names))
-    remembered = memory.names(actions) if memory else ()
-    plant = memory.plant_model(core.model) if memory else core.model
+    names = list(memory.names(states, actions)) if memory else states
+    remembered, n = names[len(states) :], len(states)
+    reads_memory = memory is not None and memory.is_read_by(core.model)
+    plant, columns = (core.model, names) if reads_memory else (start.model, names[:n])
     sections = {
         f"Certificate for state ({', '.join(states)}) and action ({', '.join(actions)})": _policy(
             core, remembered
         ),
-        "Checked, for every plant that fits the model": _checked(core, [*states, *remembered], sensor_error),
-        "Model": _model(plant, np.array(states + actions), evidence) + _changes(memory, actions),
+        "Checked, for every plant that fits the model": _checked(core, names, sensor_error),
+        "Model": _model(plant, np.array(columns + actions), evidence),
+        "Memory: run it with SafetyFilter or Shield": _memory(memory, remembered, actions),
         "Statistical: whether the plant fits the model": _statistical(evidence),
         "Assumed: no log can show these": _assumed(evidence, memory),
         "Room": _room(evidence.room if evidence else None),
@@ -78,7 +82,7 @@ def _model(model: LureModel, names: np.ndarray, evidence: Evidence | None) -> Li
         if evidence and i < len(evidence.channels):
             text += f"; Lipschitz constant {evidence.channels[i].lipschitz:.3g}"
         lines.append((f"channel {i}", text))
-    lines.append(("disturbance", f"|w| <= {show(model.disturbance)}"))
+    lines.append(("disturbance", f"|w| <= {show(np.abs(model.generators).sum(axis=1))}"))
     if model.region is not None:
         low, high = model.region.bounds()
         spans = ", ".join(f"{name} {a:.3g} to {b:.3g}" for name, a, b in zip(names, low, high, strict=True))
@@ -86,12 +90,20 @@ def _model(model: LureModel, names: np.ndarray, evidence: Evidence | None) -> Li
     return lines
 
 
-def _changes(memory: Memory | None, actions: Sequence[str]) -> Lines:
-    pairs = zip(memory.inputs, memory.max_change, strict=True) if memory else ()
-    return [
-        ("change", f"{actions[j]} may change by {most:.3g} a step, since the log hardly shows faster changes")
-        for j, most in pairs
-    ]
+def _memory(memory: Memory | None, remembered: Sequence[str], actions: Sequence[str]) -> Lines:
+    if memory is None:
+        return []
+    lines = [("remembers", ", ".join(remembered))] if remembered else []
+    for name, most in zip(actions, memory.max_change, strict=True):
+        if np.isfinite(most):
+            lines.append(("change", f"{name} may change by {most:.3g} a step"))
+    if memory.observer is not None:
+        error = show(memory.observer.state_error)
+        lines.append(("observer", f"the state is an estimate, within {error} of the true one at every step"))
+    if memory.hold is not None:
+        steps = f"{len(memory.hold)} step{'s' * (len(memory.hold) > 1)}"
+        lines.append(("hold", f"u_eq is held for an episode's first {steps}, to see what the reset hid"))
+    return lines
 
 
 def _statistical(evidence: Evidence | None) -> Lines:
@@ -126,8 +138,14 @@ def _assumed(evidence: Evidence | None, memory: Memory | None) -> Lines:
         lines.append(
             ("sensor", "a constant sensor offset cannot be seen in a log; sensor_error allows for one")
         )
-    if memory is not None:
-        lines.append(("start", "the actuator stands at u_eq when an episode starts"))
+    if memory is not None and memory.observer is not None:
+        noise = f"sums of the noise stay within {memory.observer.noise.quantile:.3g} standard deviations"
+        lines.append(("noise", f"{noise}, whatever the agent does"))
+    if memory is not None and memory.hold is not None:
+        errors = show(memory.hold.errors.max(axis=0))
+        lines.append(("start", f"what a reset hides puts the first predictions off by at most {errors}"))
+    elif memory is not None and memory.depth:
+        lines.append(("start", "before an episode starts, the plant has stood still under u_eq"))
     return lines
 
 

@@ -40,7 +40,8 @@ a config file:
   max = 0.6
 
   [certify]                        # optional
-  risk = 0.01                      # also: x_eq, u_eq, alpha, sensor_error, method, beta, seed
+  risk = 0.01                      # also: x_eq, u_eq, alpha, sensor_error, memory, rate_limit,
+                                   # method, beta, seed
 
   [prior]                          # optional: A, B, G, Cq, Dq, control_affine, instant_input"""
 

@@ -81,6 +81,8 @@ class CertifyTable(_Table):
     alpha: Number = None
     risk: Number = None
     sensor_error: Vector = Field(default=None, description=_VECTOR)
+    memory: bool | None = Field(default=None, description="true or false")
+    rate_limit: Vector = Field(default=None, description=_VECTOR)
     method: Literal["auto", "paper"] | None = Field(default=None, description='"auto" or "paper"')
     beta: Number = None
     seed: int | None = Field(default=None, ge=0, description="a whole number, 0 or more")

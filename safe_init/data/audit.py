@@ -11,7 +11,7 @@ from safe_init.errors import NotEnoughData
 _FEWEST_ROWS = 100
 _ROWS_PER_COLUMN = 15
 # The filter lets through any action between the logged levels, and a dead band may lie there.
-_FEWEST_LEVELS, _FEWEST_ACTION_LEVELS = 9, 20
+_FEWEST_LEVELS, FEWEST_ACTION_LEVELS = 9, 20
 # Below this spread, against the widest, a combination of columns varies by little more than its rounding.
 _NO_SPREAD = 2e-4
 _MOST_LISTED = 12
@@ -32,10 +32,17 @@ def require_rows(distinct: int, inside: int, total: int, columns: int) -> None:
         )
 
 
-def require_excitation(z: Array, names: Sequence[str], is_action: Mask, control_affine: bool = False) -> None:
+def require_excitation(
+    z: Array,
+    names: Sequence[str],
+    is_action: Mask,
+    control_affine: bool = False,
+    is_difference: Mask | None = None,
+) -> None:
     """Raise unless every column, and every combination of columns, varies. z is scaled to about [−1, 1].
 
-    If the plant is `control_affine`, two levels of an action show what all the others do.
+    If the plant is `control_affine`, two levels of an action show what all the others do. A column that
+    `is_difference` of others takes few values where their sensor is coarse, and that is no fault.
     """
     excite = "Log with independent random excitation on every input, from varied starts."
     labels = np.array(names)
@@ -46,7 +53,8 @@ def require_excitation(z: Array, names: Sequence[str], is_action: Mask, control_
             f"Too little excitation: {', '.join(labels[constant])} never changes in the rows inside the "
             f"constraints, so its effect cannot be learned. {advice}"
         )
-    needed = np.where(is_action, 2 if control_affine else _FEWEST_ACTION_LEVELS, _FEWEST_LEVELS)
+    needed = np.where(is_action, 2 if control_affine else FEWEST_ACTION_LEVELS, _FEWEST_LEVELS)
+    needed = needed if is_difference is None else np.where(is_difference, 2, needed)
     for name, column, fewest, action in zip(names, z.T, needed, is_action, strict=True):
         if (levels := len(np.unique(column.round(6)))) < fewest:
             prior = "Prior(control_affine=True) if the step is affine in it" if action else "A, B, G and q"

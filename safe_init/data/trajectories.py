@@ -79,6 +79,28 @@ class Trajectories:
             rows = links[rows]
         return rows
 
+    def time_within(self, rows: Indices) -> Indices:
+        """For rows in the order of time: how many of them lead up to each without a break."""
+        place = np.arange(len(rows))
+        return place - np.maximum.accumulate(place * (self.previous[rows] != np.roll(rows, 1)))
+
+    def lagged(
+        self, archive: Archive, entries: list[tuple[int, int]], u_before: Array, rows: Indices | None = None
+    ) -> Array:
+        """Each (column of (x, u), lag), for some rows or all. Before an episode, the plant stood still."""
+        n, table = archive.n_states, np.c_[archive.x, archive.u]
+        back = np.where(self.previous >= 0, self.previous, np.arange(len(table)))
+        earlier = [np.arange(len(table)) if rows is None else rows]
+        for _ in range(max(lag for _, lag in entries)):
+            earlier.append(back[earlier[-1]])
+        time = self.time[earlier[0]]
+        return np.column_stack(
+            [
+                np.where((time >= lag) | (j < n), table[earlier[lag], j], u_before[max(j - n, 0)])
+                for j, lag in entries
+            ]
+        )
+
 
 def _unambiguous_links(x: Array, x_next: Array, starts: Indices, ends: Indices) -> tuple[Indices, Indices]:
     """Pairs of a start and an end at a state that the log passes only once. A coarse sensor repeats many."""

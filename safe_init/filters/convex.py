@@ -1,8 +1,6 @@
-"""The filter that keeps a core's convex safe set, with or without memory."""
+"""The filter that keeps a core's convex safe set."""
 
 from functools import cached_property
-
-import numpy as np
 
 from safe_init._util.arrays import Array, Mask
 from safe_init.filters.projection import SafeSetProjection
@@ -11,10 +9,19 @@ from safe_init.models.core import Core
 
 
 class ConvexFilter:
-    """A `Filter` whose filter state is the core's state: the measured one, then the `remembered` inputs."""
+    """A `Filter` whose filter state is the core's state."""
 
-    def __init__(self, core: Core, remembered: tuple[int, ...] = ()) -> None:
-        self.core, self._remembered = core, list(remembered)
+    settling_steps = 0
+
+    def __init__(self, core: Core) -> None:
+        self.core = core
+
+    @property
+    def convex(self) -> "ConvexFilter":
+        return self
+
+    def core_state(self, z: Array) -> Array:
+        return z
 
     @cached_property
     def projection(self) -> SafeSetProjection:
@@ -24,11 +31,8 @@ class ConvexFilter:
     def step_check(self) -> StepCheck:
         return StepCheck(self.core)
 
-    def start(self, x: Array, previous: Array | None = None) -> Array:
-        if not self._remembered:
-            return x
-        last = (self.core.u_eq if previous is None else previous)[..., self._remembered]
-        return np.concatenate([x, np.broadcast_to(last, (*x.shape[:-1], last.shape[-1]))], axis=-1)
+    def start(self, x: Array) -> Array:
+        return x
 
     def contains(self, z: Array) -> Mask:
         return self.core.in_ellipsoid(z) if self.core.model.continuous else self.projection.contains(z)
@@ -37,7 +41,7 @@ class ConvexFilter:
         return self.projection.filter(z, u), z
 
     def advance(self, z: Array, u: Array, x_next: Array) -> Array:
-        return self.start(x_next, u)
+        return x_next
 
     def explains(self, z: Array, u: Array, z_next: Array) -> Mask:
         return self.step_check.explains(z, u, z_next)

@@ -2,7 +2,10 @@
 
 from typing import Protocol
 
+import numpy as np
+
 from safe_init._util.arrays import Array, Mask
+from safe_init.filters.convex import ConvexFilter
 
 
 class Filter(Protocol):
@@ -13,8 +16,22 @@ class Filter(Protocol):
     and may have a leading axis for a batch. A discrete action is its level, as a float.
     """
 
-    def start(self, x: Array, previous: Array | None = None) -> Array:
-        """z for a plant that is met at x. `previous` is the action that led there; None after a reset."""
+    @property
+    def settling_steps(self) -> int:
+        """After how many steps a z that was started in mid-episode can be trusted."""
+        ...
+
+    @property
+    def convex(self) -> ConvexFilter:
+        """The filter of the core, whose room is what a breach costs."""
+        ...
+
+    def core_state(self, z: Array) -> Array:
+        """The part of z that the core is about."""
+        ...
+
+    def start(self, x: Array) -> Array:
+        """z for an episode that starts at x."""
         ...
 
     def contains(self, z: Array) -> Mask:
@@ -32,3 +49,8 @@ class Filter(Protocol):
     def explains(self, z: Array, u: Array, z_next: Array) -> Mask:
         """Whether that step fits the model."""
         ...
+
+
+def measured_again(kind: Filter, z: Array, x: Array, is_new: Mask) -> Array:
+    """z once x replaces the reading, with no step between. An episode that `is_new` starts from x."""
+    return np.where(is_new[..., None], kind.start(x), np.concatenate([x, z[..., x.shape[-1] :]], axis=-1))

@@ -31,7 +31,8 @@ class StepCheck:
     def __init__(self, core: Core) -> None:
         model, scaling = core.model, FilterScaling(core)
         self.n, self.m = model.B.shape
-        self.w = model.disturbance + scaling.slop + carried(core, scaling.u_error)
+        self.rounding = scaling.slop + carried(core, scaling.u_error)
+        self.w = model.disturbance + self.rounding
         self.to_residual = np.hstack([-model.A, -model.B, np.eye(self.n)])
         origin = np.r_[scaling.origin, np.zeros(self.n) if model.continuous else model.x_eq]
         active = [i for i, gain in enumerate(model.gains) if gain.any() and model.G[:, i].any()]

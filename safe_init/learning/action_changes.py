@@ -10,7 +10,6 @@ from safe_init._util.arrays import Array, Mask
 from safe_init.data.archive import Archive
 from safe_init.data.trajectories import Trajectories
 from safe_init.errors import NotEnoughData
-from safe_init.models.memory import Memory
 from safe_init.sets.constraints import Constraints
 from safe_init.sets.polytope import support
 
@@ -22,19 +21,20 @@ _NEARLY_ALL = 0.8
 _FEWEST_SAMPLES = 100
 
 
-def memory_for_changes(
-    archive: Archive, inside: Mask, region: Constraints, point: Array, risk: float | None
-) -> Memory | None:
-    """The bound on each input's change that the `inside` rows support; None if no input needs one.
+def tried_changes(
+    archive: Archive, links: Trajectories, inside: Mask, region: Constraints, point: Array, risk: float | None
+) -> Array:
+    """The bound on each input's change that the `inside` rows support; infinite if it needs none.
 
     Raises:
         NotEnoughData: an input needs a bound, and hardly ever changes.
     """
-    rows, previous, stride = _successive_rows(archive, inside)
+    rows, previous, stride = _successive_rows(archive, links, inside)
+    bounds = np.full(archive.n_inputs, np.inf)
     if stride is None:
-        return None
+        return bounds
     # The steps that a risk lets break the model show nothing.
-    excused, bounds = int((risk or 0) * len(rows)), {}
+    excused = int((risk or 0) * len(rows))
     x, regressors = archive.x, np.c_[archive.x[inside], np.ones(inside.sum())]
     for j, u in enumerate(archive.u.T):
         if (archive.x_next == u[:, None]).all(axis=0).any():
@@ -57,16 +57,17 @@ def memory_for_changes(
                     "steps within the limits, so the log does not show how fast the actuator follows. Change "
                     "it more often, or pass Prior(instant_input=True) if it has no rate limit or lag."
                 )
-    return Memory(tuple(bounds), np.array(list(bounds.values()))) if bounds else None
+    return bounds
 
 
-def _successive_rows(archive: Archive, inside: Mask) -> tuple[np.ndarray, np.ndarray, float | None]:
+def _successive_rows(
+    archive: Archive, links: Trajectories, inside: Mask
+) -> tuple[np.ndarray, np.ndarray, float | None]:
     """Pairs of a row and an earlier one, and how many steps apart they lie. None for a table of samples.
 
     Rows that belong to no trajectory are independent samples of the step, each with an action that came
     from nowhere; unless they carry on from the row above, as in a smooth log that was thinned or has holes.
     """
-    links = Trajectories.of(archive)
     linked = np.flatnonzero(inside & (links.previous >= 0))
     alone = 1 + np.flatnonzero((inside & (links.previous < 0) & (links.following < 0))[1:])
     if len(alone) < _FEWEST_SAMPLES and len(linked) > len(alone):

@@ -21,7 +21,7 @@ from scipy import stats
 
 from safe_init._util.arrays import Array, Mask
 from safe_init.data.crowding import at_most
-from safe_init.data.tables.names import split_shift
+from safe_init.data.tables.names import shifted_name
 from safe_init.learning.contradiction import polynomial_terms
 from safe_init.learning.normalized_data import NormalizedData
 
@@ -184,12 +184,6 @@ class HiddenDynamics:
         """(x, u) at this lag, about its mean, and zero where it is unknown."""
         rows = self._earlier[lag]
         return (self._data.z[rows, first_column:] - self._middle[first_column:]) * (rows >= 0)[:, None]
-
-
-def shifted_name(name: str, rows: int) -> str:
-    """What `read_log` calls this column that many rows later: "th[-2]" for "th[-1]" and −1."""
-    base, shift = split_shift(name)
-    return f"{base}[{shift + rows:+d}]".removesuffix("[+0]")
 
 
 def affine_residual(regressors: Array, values: Array) -> Array:

@@ -13,15 +13,12 @@ from scipy import stats
 
 from safe_init._util.arrays import Array
 from safe_init.errors import NotEnoughData
-from safe_init.evidence import RISK_CONFIDENCE
 from safe_init.learning.normalized_data import NormalizedData
+from safe_init.learning.order_statistics import FEWEST_INDEPENDENT, TAIL_CHANCE, OrderStatistics
 from safe_init.learning.predictable import PredictableErrors
 from safe_init.learning.structure import MATERIAL, RESOLUTION
 from safe_init.learning.time_series import autocorrelation_time, extrapolated_maximum
 
-# The chance per step at which the default bound is aimed.
-_TAIL_CHANCE = 1e-6
-_FEWEST_INDEPENDENT = 20
 # From this autocorrelation time on, the largest errors are one excursion, and say nothing of a tail.
 _SLOW = 10
 # A refit to a small region can absorb part of an effect, but not all but this share of it.
@@ -51,7 +48,6 @@ class Noise:
     ) -> None:
         self.errors = errors
         largest = np.abs(errors).max(axis=0)
-        self._thresholds = max(int((largest > RESOLUTION).sum()), 1)
         own = PredictableErrors(data, rows, errors, origin)
         self._predictable, self._random_share = own.coefficients @ own.extent, own.random_share
         findings = own.findings
@@ -72,7 +68,7 @@ class Noise:
         for state in np.flatnonzero(largest > MATERIAL):
             series = own.remainder[:, state]
             count, size = max((_independent_values(series[part], actions[part]), len(part)) for part in parts)
-            if count < _FEWEST_INDEPENDENT:
+            if count < FEWEST_INDEPENDENT:
                 raise NotEnoughData(
                     "The disturbance drifts too slowly to be bounded from this log: the error of "
                     f"{data.names[state]} persists for about {size / count:,.0f} steps, so the rows show "
@@ -81,40 +77,25 @@ class Noise:
                 )
             self._independent_steps = min(self._independent_steps, count)
             self._slow_deviation[state] = series.std() if size / count >= _SLOW else 0.0
-        self._independent = min(self._independent_steps, len(rows) / own.rows_per_value)
-        self.autocorrelation_time = len(rows) / self._independent
+        independent = min(self._independent_steps, len(rows) / own.rows_per_value)
+        self._order = OrderStatistics(len(rows), independent, max(int((largest > RESOLUTION).sum()), 1))
+        self.autocorrelation_time = self._order.autocorrelation_time
 
     def tail_bound(self, also: Array) -> Array:
         """For each state, a bound on the errors, and on these others `also`, with a margin for the tail."""
         sizes = np.abs(np.vstack([self.errors, also]))
-        bound = extrapolated_maximum(sizes, self._independent_steps, _TAIL_CHANCE)
-        slow = stats.t.isf(10 * _TAIL_CHANCE, self._independent_steps) * self._slow_deviation
+        bound = extrapolated_maximum(sizes, self._independent_steps, TAIL_CHANCE)
+        slow = stats.t.isf(10 * TAIL_CHANCE, self._independent_steps) * self._slow_deviation
         return self._widened(np.maximum(bound, slow))
 
     def quantile_bound(self, excess: Array, least: Array, risk: float) -> Array:
         """A bound of at least `least` for each state, that few enough rows exceed to show `risk`."""
-        allowed = stats.binom.ppf(1 - RISK_CONFIDENCE, int(self._independent), risk) - self._thresholds
-        if allowed < 0:
-            rows, shown = len(excess), self.shown_risk(0)
-            alike = f", which count as {self._independent:,.0f}," if self.autocorrelation_time > 1 else ""
-            raise NotEnoughData(
-                f"The archive is too short to show risk={risk:g}: its {rows:,} distinct rows in the covered "
-                f"region{alike} show no less than {min(1.01 * shown, 1):.3g}. About {shown / risk:,.1f} "
-                "times as many rows and episodes are needed."
-            )
-        last = -int(allowed * self.autocorrelation_time) - 1
-        own = np.maximum(np.partition(excess, last, axis=0)[last], least)
-        bound = own * max(np.partition((excess / own).max(axis=1), last)[last], 1.0) + RESOLUTION
+        bound = self._order.bound(excess, least, risk)
         return np.maximum(bound, least + self._widened(bound - least))
 
     def shown_risk(self, exceeding: int) -> float:
-        """The risk of a bound that this many rows exceed.
-
-        If k of N independent rows exceed a bound or were used to place it, the chance that a fresh one falls
-        beyond it is Beta(k, N − k + 1) distributed, whatever the noise's law (Wilks; Tukey).
-        """
-        blocks = self._thresholds + exceeding / self.autocorrelation_time
-        return float(stats.beta.ppf(RISK_CONFIDENCE, blocks, max(int(self._independent) - blocks + 1, 1e-3)))
+        """The risk of a bound that this many rows exceed."""
+        return self._order.shown_risk(exceeding)
 
     def _widened(self, bound: Array) -> Array:
         """A bound on the logged errors, with the part that is not noise at its worst."""

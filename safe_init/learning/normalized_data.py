@@ -87,6 +87,11 @@ class NormalizedData:
         """(x, u) in the plant's units."""
         return self.centre + self.scale * z
 
+    def constraints(self, H: Array, h: Array, point: Array) -> Constraints:
+        """H p ≤ h in the plant's units, where p is the normalized deviation from `point`."""
+        normals = H / self.scale
+        return Constraints(normals[:, : self.n_states], normals[:, self.n_states :], h + normals @ point)
+
     def describe(self, z: Array) -> str:
         """A point as text, in the plant's units."""
         values = self.to_plant(np.round(z + self.centre / self.scale, 6) - self.centre / self.scale)

@@ -1,13 +1,13 @@
 """Where the plant is to be held: a point (x_eq, u_eq) inside the limits at which x⁺ = x."""
 
 from collections.abc import Callable
+from typing import Protocol
 
 import numpy as np
 from scipy.optimize import least_squares
 
 from safe_init._util.arrays import Array, Mask, show
 from safe_init.errors import NotCertifiable
-from safe_init.learning.dynamics import Dynamics
 from safe_init.learning.normalized_data import NormalizedData
 from safe_init.learning.structure import RESOLUTION
 from safe_init.sets.constraints import Constraints
@@ -18,22 +18,38 @@ _NEAR = 0.15
 _ROOM = 0.3
 
 
+class MeanStep(Protocol):
+    """An estimate of x⁺ − x at a normalized point z, with its standard deviation and its slopes."""
+
+    def step(self, z: Array) -> Array: ...
+    def step_std(self, z: Array) -> Array: ...
+    def jacobian(self, z: Array) -> Array: ...
+
+
 def find_operating_point(
-    data: NormalizedData, dynamics: Dynamics, limits: Constraints, x_eq: Array | None, u_eq: Array | None
+    data: NormalizedData,
+    dynamics: MeanStep,
+    limits: Constraints,
+    x_eq: Array | None,
+    u_eq: Array | None,
+    is_difference: Mask,
 ) -> Array:
     """(x_eq, u_eq) in the plant's units, with whichever is None chosen so that the plant rests.
 
     That is the rest point nearest the middle of the limits. If it has little room, within them or within
-    the rows, it is the one with the most.
+    the rows, it is the one with the most. Columns marked in `is_difference` are zero at rest, and `x_eq` and
+    `u_eq` leave them out.
     """
     n, low, high = data.n_states, data.to_plant(data.low), data.to_plant(data.high)
     point, half_width = (low + high) / 2, (data.high - data.low) / 2
+    is_state = np.arange(len(point)) < n
     if x_eq is not None:
-        point[:n] = x_eq
+        point[is_state & ~is_difference] = x_eq
         point[n:] = np.where((low < 0) & (high > 0), 0.0, point)[n:]
     if u_eq is not None:
-        point[n:] = u_eq
-    free = np.r_[np.full(n, x_eq is None), np.full(len(point) - n, u_eq is None)]
+        point[~is_state & ~is_difference] = u_eq
+    point[is_difference] = 0.0
+    free = np.where(is_state, x_eq is None, u_eq is None) & ~is_difference
 
     z = start = data.from_plant(point)
     if free.any() and not is_at_rest(dynamics, z):
@@ -44,7 +60,7 @@ def find_operating_point(
         if is_at_rest(dynamics, roomiest) and (h - H @ roomiest).min() > (h - H @ z).min():
             z = roomiest
     if not is_at_rest(dynamics, z):
-        rest = _nearest_rest(dynamics, z, np.ones_like(free), half_width)
+        rest = _nearest_rest(dynamics, z, ~is_difference, half_width)
         if (np.abs(rest - z) > _NEAR * half_width).any():
             advice = "No rest point was found near it, within the limits and the rows."
             if is_at_rest(dynamics, rest) and (H @ rest < h).all():
@@ -56,7 +72,7 @@ def find_operating_point(
     return np.where(z != start, data.to_plant(z), point)
 
 
-def is_at_rest(dynamics: Dynamics, z: Array) -> bool:
+def is_at_rest(dynamics: MeanStep, z: Array) -> bool:
     """Whether the step at z cannot be told from zero."""
     return bool((np.abs(dynamics.step(z)) <= 3 * dynamics.step_std(z) + RESOLUTION).all())
 
@@ -76,13 +92,13 @@ def _faces(data: NormalizedData, limits: Constraints) -> tuple[Array, Array]:
     return H / reach[:, None], h / reach
 
 
-def _nearest_rest(dynamics: Dynamics, start: Array, free: Mask, half_width: Array) -> Array:
+def _nearest_rest(dynamics: MeanStep, start: Array, free: Mask, half_width: Array) -> Array:
     """Moves the free coordinates until the step vanishes, or is least, by as little as possible."""
     distance = np.diag(1 / half_width)[free]
     return _rest(dynamics, start, free, lambda z: (distance @ (z - start), distance))
 
 
-def _roomiest_rest(dynamics: Dynamics, start: Array, free: Mask, H: Array, h: Array) -> Array:
+def _roomiest_rest(dynamics: MeanStep, start: Array, free: Mask, H: Array, h: Array) -> Array:
     """Moves the free coordinates until the step vanishes, as far as possible inside H z ≤ h."""
 
     def closeness(z: Array) -> tuple[Array, Array]:
@@ -94,7 +110,7 @@ def _roomiest_rest(dynamics: Dynamics, start: Array, free: Mask, H: Array, h: Ar
 
 
 def _rest(
-    dynamics: Dynamics, start: Array, free: Mask, cost: Callable[[Array], tuple[Array, Array]]
+    dynamics: MeanStep, start: Array, free: Mask, cost: Callable[[Array], tuple[Array, Array]]
 ) -> Array:
     """The point of least step. Ties go to the least `cost`, which gives residuals and their Jacobian."""
     weight = 1e-4 * np.linalg.norm(dynamics.jacobian(start), 2)

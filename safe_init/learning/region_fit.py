@@ -25,7 +25,6 @@ from safe_init.learning.predictable import PredictableErrors
 from safe_init.learning.sector import Sector, fit_sector
 from safe_init.learning.structure import MATERIAL, RESOLUTION
 from safe_init.models.lure import LureModel
-from safe_init.sets.constraints import Constraints
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,7 +132,6 @@ class SectorFit:
         slopes = self._structure.known + self._structure.basis @ [sector.slope for sector in self.sectors]
         A, B = np.hsplit(np.eye(*slopes.shape) + slopes * scale[:n, None] / scale, [n])
         channels = {i: self._in_plant_units(i) for i in self._nonlinear}
-        normals = self.region_fit.domain.H / scale
         return LureModel(
             A,
             B,
@@ -144,7 +142,7 @@ class SectorFit:
             disturbance=disturbance * scale[:n],
             x_eq=point[:n],
             u_eq=point[n:],
-            region=Constraints(normals[:, :n], normals[:, n:], self.region_fit.domain.h + normals @ point),
+            region=self._data.constraints(self.region_fit.domain.H, self.region_fit.domain.h, point),
         )
 
     def _in_plant_units(self, i: int) -> tuple[Array, Array, float]:

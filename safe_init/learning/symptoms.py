@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 from safe_init._util.arrays import Array
 from safe_init.data.archive import Archive
 from safe_init.data.crowding import at_most
+from safe_init.data.tables.names import shifted_name
 from safe_init.data.trajectories import Trajectories
 from safe_init.learning.contradiction import explained_share, polynomial_terms
-from safe_init.learning.hidden_dynamics import HelpfulLags, HiddenDynamics, affine_residual, shifted_name
+from safe_init.learning.hidden_dynamics import HelpfulLags, HiddenDynamics, affine_residual
 from safe_init.learning.normalized_data import NormalizedData
 from safe_init.learning.structure import MATERIAL
 

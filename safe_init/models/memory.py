@@ -1,123 +1,129 @@
-"""What a certificate remembers beside the measured state.
+"""What a certificate remembers beside the measured state x.
 
-A log of smooth actions does not show what the actuator makes of a sudden change. The certificate then keeps
-|u − u[-1]| within what the log did show, and its core is proved for the longer state (x, u[-1]):
+Its core is proved for a longer state z: x, then the earlier values of each state, then those of each input,
 
-    x⁺ = A x + B u + G φ + w,    u[-1]⁺ = u.
+    z = (x, x₀[-1], x₀[-2], …, u₀[-1], …).
+
+Earlier states stand in for a speed that is not measured. Earlier actions are what a delay still holds, and
+let a change of action be bounded. With an observer, the states in z are estimates.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from safe_init._util.arrays import Array, freeze, sizes
+from safe_init._util.arrays import Array, freeze, matrix, vector
+from safe_init.data.tables.names import shifted_name
 from safe_init.errors import BadData
 from safe_init.models.lure import LureModel
+from safe_init.models.observer import Hold, Observer
 from safe_init.sets.constraints import Constraints
-from safe_init.sets.polytope import axis_bounds
+
+MOST_LAGS = 40
 
 
 @dataclass(frozen=True, eq=False)
 class Memory:
-    """The last value of some inputs. After a reset, it is taken to be that of the operating point.
+    """The layout of z, and how it is kept up.
 
     Attributes:
-        inputs: the indices of those inputs, in the order in which they follow x in the longer state.
-        max_change: for each, the most that it may change in one step.
+        state_lags, input_lags: how many earlier values of each state, and of each input, z holds.
+        max_change: the most that each input may change in one step; infinite if it is free.
+        observer: what estimates z from noisy readings; None if they are stored as they come.
+        hold: the first steps of an episode, if a reset may hide something.
     """
 
-    inputs: tuple[int, ...]
+    state_lags: tuple[int, ...]
+    input_lags: tuple[int, ...]
     max_change: Array
+    observer: Observer | None = None
+    hold: Hold | None = None
 
     def __post_init__(self) -> None:
-        freeze(
-            self, inputs=tuple(self.inputs), max_change=sizes("max_change", self.max_change, len(self.inputs))
-        )
-        if not self.inputs or len(set(self.inputs)) < len(self.inputs):
-            raise BadData(f"A memory must list one or more different inputs, but lists {self.inputs}.")
+        state_lags, input_lags = tuple(map(int, self.state_lags)), tuple(map(int, self.input_lags))
+        if not all(0 <= lags <= MOST_LAGS for lags in state_lags + input_lags):
+            raise BadData(f"A memory holds 0 to {MOST_LAGS} earlier values of each state and input.")
+        max_change = vector("max_change", self.max_change, len(input_lags), infinite=True)
+        if not (max_change > 0).all() or (np.isfinite(max_change) & np.equal(input_lags, 0)).any():
+            raise BadData("A bound on an input's change must be positive, and needs its last value.")
+        freeze(self, state_lags=state_lags, input_lags=input_lags, max_change=max_change)
+        gains = [*([self.observer.gain] if self.observer else ()), *(self.hold.gains if self.hold else ())]
+        for gain in gains:
+            matrix("An observer's gain", gain, self.size, self.n_states)
 
-    def __len__(self) -> int:
-        return len(self.inputs)
+    @classmethod
+    def of(cls, state_lags: Sequence[int], input_lags: Sequence[int], max_change: ArrayLike) -> "Memory":
+        """The memory with these lags, and with the last value of each input whose change is bounded."""
+        bounds = vector("max_change", max_change, len(input_lags), infinite=True)
+        return cls(tuple(state_lags), tuple(np.maximum(input_lags, np.isfinite(bounds))), bounds)
 
-    def names(self, action_names: Sequence[str]) -> tuple[str, ...]:
-        return tuple(f"{action_names[j]}[-1]" for j in self.inputs)
+    @property
+    def n_states(self) -> int:
+        return len(self.state_lags)
 
-    def selector(self, n_inputs: int) -> Array:
-        """The matrix that picks the remembered inputs from u."""
-        if not all(0 <= j < n_inputs for j in self.inputs):
-            raise BadData(f"The memory lists the inputs {self.inputs}, but there are {n_inputs}.")
-        return np.eye(n_inputs)[list(self.inputs)]
+    @property
+    def size(self) -> int:
+        """The length of z."""
+        return len(self.entries)
+
+    @property
+    def depth(self) -> int:
+        """How many steps it reaches back."""
+        return max(self.state_lags + self.input_lags)
+
+    @cached_property
+    def entries(self) -> list[tuple[int, int]]:
+        """For each entry of z, its column in (x, u) and its lag."""
+        lags = self.state_lags + self.input_lags
+        earlier = [(column, lag) for column, most in enumerate(lags) for lag in range(1, most + 1)]
+        return [(column, 0) for column in range(self.n_states)] + earlier
+
+    def pick(self, column: int, lag: int) -> Array:
+        """The row that picks a column of (x, u), at this lag, from (z, u)."""
+        present = [(self.n_states + j, 0) for j in range(len(self.input_lags))]
+        return np.eye(self.size + len(present))[(self.entries + present).index((column, lag))]
+
+    @cached_property
+    def shift(self) -> Array:
+        """The matrix that takes (z, u) to the remembered part of z⁺. Its first n rows are zero."""
+        rows = [self.pick(column, max(lag - 1, 0)) * (lag > 0) for column, lag in self.entries]
+        return np.array(rows)
+
+    @cached_property
+    def at_rest(self) -> Array:
+        """The matrix that takes (x, u) to the z of a plant that has long stood there."""
+        return np.eye(self.n_states + len(self.input_lags))[[column for column, _ in self.entries]]
+
+    def names(self, state_names: Sequence[str], action_names: Sequence[str]) -> tuple[str, ...]:
+        """A name for each entry of z."""
+        names = [*state_names, *action_names]
+        return tuple(shifted_name(names[j], -lag) if lag else names[j] for j, lag in self.entries)
 
     def extend_constraints(self, constraints: Constraints) -> Constraints:
-        """The same limits on the longer state, with those on the change of each remembered input."""
-        C, D = (
-            np.eye(len(self), constraints.n_states + len(self), constraints.n_states),
-            self.selector(constraints.n_inputs),
-        )
-        changes = Constraints(np.vstack([-C, C]), np.vstack([D, -D]), np.tile(self.max_change, 2))
-        return self._padded(constraints) & changes
+        """The same limits on z, less any observer's error, with those on each input's change."""
+        n = self.n_states
+        if self.observer is not None:
+            constraints = constraints.tightened(self.observer.state_error)
+        C = np.pad(constraints.C, ((0, 0), (0, self.size - n)))
+        extended = Constraints(C, constraints.D, constraints.b)
+        for j in np.flatnonzero(np.isfinite(self.max_change)).tolist():
+            change = np.outer([1, -1], self.pick(n + j, 0) - self.pick(n + j, 1))
+            extended &= Constraints(change[:, : self.size], change[:, self.size :], [self.max_change[j]] * 2)
+        return extended
 
-    def extend_model(self, model: LureModel) -> LureModel:
-        """The model of the longer state."""
-        k, (n, m) = len(self), model.B.shape
-        region = None
-        if model.region is not None:
-            # This gives the remembered inputs a scale. It is wider than their range, so that it never binds.
-            ends = np.array(axis_bounds(model.region.normals, model.region.b))[:, n:][:, self.inputs]
-            low, high = np.c_[
-                np.outer([-np.inf, np.inf], np.ones(n)), ends + np.outer([-1, 1], self.max_change)
-            ]
-            region = self._padded(model.region) & Constraints.box(low, high, np.full(m, -np.inf), np.inf)
-        return LureModel(
-            np.pad(model.A, (0, k)),
-            np.vstack([model.B, self.selector(m)]),
-            np.pad(model.G, ((0, k), (0, 0))),
-            [np.pad(C, ((0, 0), (0, k))) for C in model.Cq],
-            model.Dq,
-            lipschitz=model.lipschitz,
-            disturbance=np.pad(model.disturbance, (0, k)),
-            x_eq=np.r_[model.x_eq, self.selector(m) @ model.u_eq],
-            u_eq=model.u_eq,
-            region=region,
-        )
-
-    def plant_model(self, model: LureModel) -> LureModel:
-        """The model that `extend_model` was given."""
-        n, region = model.n_states - len(self), model.region
-        if region is not None:
-            kept = ~region.C[:, n:].any(axis=1)
-            region = Constraints(region.C[kept, :n], region.D[kept], region.b[kept])
-        return LureModel(
-            model.A[:n, :n],
-            model.B[:n],
-            model.G[:n],
-            [C[:, :n] for C in model.Cq],
-            model.Dq,
-            lipschitz=model.lipschitz,
-            disturbance=model.disturbance[:n],
-            x_eq=model.x_eq[:n],
-            u_eq=model.u_eq,
-            region=region,
-        )
+    def is_read_by(self, model: LureModel) -> bool:
+        """Whether the plant's step depends on the memory. If not, that only narrows the choice of action."""
+        n = self.n_states
+        return bool(self.observer or model.A[:n, n:].any() or any(C[:, n:].any() for C in model.Cq))
 
     def require_fits(self, model: LureModel) -> None:
-        """Raise unless `model` moves the memory as a filter does, like those from `extend_model`."""
-        n, selector = model.n_states - len(self), self.selector(model.n_inputs)
-        others = (model.A[n:], model.A[:, n:], model.G[n:], *(C[:, n:] for C in model.Cq))
-        moves_it = np.array_equal(model.B[n:], selector) and np.array_equal(
-            model.x_eq[n:], selector @ model.u_eq
-        )
-        if model.continuous or not moves_it or any(part.any() for part in others):
-            raise BadData("The model's last states must be the remembered inputs, one step late.")
-
-    def static_gain(self, plant: LureModel, K: Array) -> Array:
-        """A gain on x alone: the one that K settles on, or its first step's if that is more stable."""
-        first, feedback = K[:, : plant.n_states], K[:, plant.n_states :] @ self.selector(len(K))
-        settled = np.linalg.pinv(np.eye(len(K)) - feedback) @ first
-        return min(
-            (settled, first), key=lambda gain: np.abs(np.linalg.eigvals(plant.A + plant.B @ gain)).max()
-        )
-
-    def _padded(self, constraints: Constraints) -> Constraints:
-        return Constraints(np.pad(constraints.C, ((0, 0), (0, len(self)))), constraints.D, constraints.b)
+        """Raise unless `model` is over z, and moves the remembered values as a filter does."""
+        n, rest = self.n_states, np.r_[model.x_eq[: self.n_states], model.u_eq]
+        if model.continuous or model.B.shape != (self.size, len(self.input_lags)):
+            raise BadData(f"The model must be in discrete time, over the memory's {self.size} states.")
+        shifts = np.array_equal(np.c_[model.A, model.B][n:], self.shift[n:]) and not model.G[n:].any()
+        if not shifts or not np.array_equal(model.x_eq, self.at_rest @ rest):
+            raise BadData("The model's last states must be the earlier values that the memory lists.")

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import secrets
+import warnings
 from numbers import Integral
 from typing import Literal
 
+import numpy as np
 from numpy.typing import ArrayLike
 from threadpoolctl import threadpool_limits
 from tqdm.auto import tqdm
@@ -13,14 +15,16 @@ from tqdm.auto import tqdm
 from safe_init._util.arrays import Array, share, sizes, vector
 from safe_init.certificate import Certificate
 from safe_init.data.archive import Archive
-from safe_init.errors import BadData
+from safe_init.errors import BadData, SmallSafeSetWarning
 from safe_init.models.prior import Prior
-from safe_init.pipeline.certification import Certification
-from safe_init.pipeline.design import require_supported_size
+from safe_init.pipeline.certification import by_default, by_paper
+from safe_init.pipeline.design import checked_rate_limit, require_supported_size
+from safe_init.pipeline.request import Request
 from safe_init.sets.constraints import Constraints
 
 MAX_ROWS = 5_000_000
 MAX_NUMBERS = 100_000_000
+_TINY = 0.01
 
 
 def certify(
@@ -33,6 +37,8 @@ def certify(
     alpha: float | None = None,
     risk: float | None = None,
     sensor_error: ArrayLike | None = None,
+    memory: bool | None = None,
+    rate_limit: ArrayLike | None = None,
     method: str = "auto",
     beta: float = 1e-4,
     seed: int | None = 0,
@@ -50,7 +56,12 @@ def certify(
         risk: the share of steps that may exceed the disturbance bound. By default the bound covers every
             logged step, with a margin. Errors that actions drive, or that belong to an episode, are
             always covered in full.
-        sensor_error: how far each observed state may be from the true one; the limits are tightened by it.
+        sensor_error: how far each reading may be from the true state, in ways that no log can show, such as
+            an offset. The limits are tightened by it, and by any sensor noise that the log does show.
+        memory: whether the certificate may rest on earlier steps: lags, an observer, or a bound on how fast
+            actions change. By default it does where safety needs that, or where it is refused without.
+            True also uses memory wherever it gives more room, and False never does.
+        rate_limit: the most that each action may change in one step; infinite for one that is free.
         method: "paper" runs the paper as printed, for reproduction only.
         beta: a smaller value bounds the nonlinearity more cautiously.
         seed: for the learner's own sampling. The same input and seed give the same certificate.
@@ -79,18 +90,48 @@ def certify(
     if not (seed is None or (isinstance(seed, Integral) and seed >= 0)):
         raise BadData(f"seed must be a whole number that is not negative, or None, but is {seed!r}.")
     seed = secrets.randbits(32) if seed is None else seed
-    state, action = _state_to_hold(x_eq, n), None if u_eq is None else vector("u_eq", u_eq, m)
+    changes = checked_rate_limit(rate_limit, m)
+    if not (memory is None or isinstance(memory, bool | np.bool_)):
+        raise BadData(f"memory must be None, True or False, but is {memory!r}.")
+    memory = None if memory is None else bool(memory)
+    if np.isfinite(changes).any() and (memory is False or method == "paper"):
+        raise BadData(
+            "A rate_limit needs the last action, so it cannot go with memory=False or method='paper'."
+        )
+    if memory and method == "paper":
+        raise BadData("method='paper' has no memory.")
 
     # The matrices are small, so more threads only slow them down.
     with (
         threadpool_limits(1),
         tqdm(desc="certify", unit=" steps", delay=5, leave=False, disable=None) as progress,
     ):
-        certification = Certification(
-            archive, constraints, prior, error, alpha, risk, share("beta", beta), seed, progress.update
+        request = Request(
+            archive=archive,
+            constraints=constraints,
+            prior=prior,
+            x_eq=_state_to_hold(x_eq, n),
+            u_eq=None if u_eq is None else vector("u_eq", u_eq, m),
+            sensor_error=error,
+            rate_limit=changes,
+            memory=memory,
+            alpha=alpha,
+            risk=risk,
+            beta=share("beta", beta),
+            seed=seed,
+            tick=progress.update,
         )
-        run = certification.by_paper if method == "paper" else certification.by_default
-        return run(state, action)
+        certificate = by_paper(request) if method == "paper" else by_default(request)
+    _warn_if_tiny(certificate)
+    return certificate
+
+
+def _warn_if_tiny(certificate: Certificate) -> None:
+    room = certificate.evidence and certificate.evidence.room
+    # Half of every state's range is ample, however small a share of the volume that is.
+    if room and room.share_of_limits < min(_TINY, 0.5**certificate.n_states):
+        message = f"The safe set holds only {100 * room.share_of_limits:.2g}% of the limits. It is bound by"
+        warnings.warn(f"{message} {room.advice}.", SmallSafeSetWarning, stacklevel=3)
 
 
 def _check_inputs(

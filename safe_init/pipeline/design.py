@@ -3,9 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
-from safe_init._util.arrays import numbers, share
+import numpy as np
+from numpy.typing import ArrayLike
+
+from safe_init._util.arrays import Array, numbers, share, show, vector
 from safe_init.certificate import Certificate
 from safe_init.errors import BadData
+from safe_init.models.lags import Lags
 from safe_init.models.lure import LureModel
 from safe_init.sets.constraints import Constraints
 from safe_init.synthesis import safe_set
@@ -22,6 +26,7 @@ def design(
     constraints: Constraints,
     *,
     alpha: float | None = None,
+    rate_limit: ArrayLike | None = None,
     enlarge: bool = True,
     solver_options: Mapping[str, Any] | None = None,
 ) -> Certificate:
@@ -32,6 +37,7 @@ def design(
         constraints: the limits on states and actions.
         alpha: V shrinks by α² a step; for a continuous model, the state decays at α per second. By default,
             the fastest rate that keeps about 90% of the largest ellipsoid's volume.
+        rate_limit: the most that each action may change in one step. The certificate then has memory.
         enlarge: whether to look for a safe set larger than the ellipsoid.
         solver_options: settings for Clarabel, such as `max_iter`.
 
@@ -59,11 +65,26 @@ def design(
     if alpha is not None:
         alpha = _decay_rate(alpha) if model.continuous else share("alpha", alpha)
 
-    ellipsoids = DecayRateSearch(model, constraints, solver_options=solver_options)
+    limits, memory, names = constraints, None, names[:n]
+    if np.isfinite(changes := checked_rate_limit(rate_limit, m)).any():
+        if model.continuous:
+            raise BadData("A rate_limit is a change in one step, so it needs a model in discrete time.")
+        memory = (lags := Lags.none(n, m)).memory(changes)
+        names = memory.names(names, model.default_names[n:])
+        model, limits = lags.lifted(model, memory), memory.extend_constraints(constraints)
+    ellipsoids = DecayRateSearch(model, limits, solver_options=solver_options)
     core = ellipsoids.fastest_large() if alpha is None else ellipsoids.at(alpha)
     if core is None:
-        raise diagnose(ellipsoids, alpha, names[:n]).error
-    return Certificate.from_core(safe_set.enlarge(core) if enlarge else core, constraints)
+        raise diagnose(ellipsoids, alpha, names).error
+    return Certificate.from_core(safe_set.enlarge(core) if enlarge else core, constraints, memory=memory)
+
+
+def checked_rate_limit(rate_limit: ArrayLike | None, n_inputs: int) -> Array:
+    """A positive bound for each input, which is infinite where there is none."""
+    changes = vector("rate_limit", np.inf if rate_limit is None else rate_limit, n_inputs, infinite=True)
+    if not (changes > 0).all():
+        raise BadData(f"rate_limit must be positive, but is {show(changes)}.")
+    return changes
 
 
 def require_supported_size(n_states: int, n_inputs: int) -> None:

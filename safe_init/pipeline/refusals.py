@@ -10,8 +10,13 @@ from safe_init._util.arrays import Array
 from safe_init.data.archive import Archive
 from safe_init.data.audit import list_rows
 from safe_init.data.jumps import Edge
+from safe_init.errors import NotCertifiable
 from safe_init.learning import symptoms
 from safe_init.learning.normalized_data import NormalizedData
+
+
+class FlawedLog(NotCertifiable):
+    """A refusal for how the log was made, which no kind of model can make up for."""
 
 
 def flaw_of_the_log(archive: Archive) -> str | None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -15,6 +17,7 @@ from safe_init.learning.predictable import PredictableErrors
 from safe_init.learning.region_fit import RegionFit, SectorFit
 from safe_init.learning.symptoms import sensor_noise
 from safe_init.models.core import Core
+from safe_init.models.lure import LureModel
 from safe_init.sets.constraints import Constraints
 from safe_init.sets.ellipsoid import log_volume
 from safe_init.synthesis.decay_rate import DecayRateSearch
@@ -72,14 +75,15 @@ class Attempt:
 class RegionSearch:
     """Designs over ever smaller regions around the operating `point`.
 
-    `constraints` are the user's, and `limits` are those within which a model may be learned.
+    `designs` poses the design for a learned model, whose states then have these `names`. `limits` are those
+    within which a model may be learned.
     """
 
     learner: Learner
-    constraints: Constraints
+    designs: Callable[[LureModel], DecayRateSearch]
+    names: Sequence[str]
     limits: Constraints
     point: Array
-    sensor_error: Array
     alpha: float | None
     risk: float | None
 
@@ -87,8 +91,8 @@ class RegionSearch:
         self._attempts: list[Attempt] = []
         self._shortages: list[NotEnoughData] = []
 
-    def best(self) -> Attempt:
-        """The attempt with the largest ellipsoid; raises a refusal that explains itself if there is none."""
+    def best(self) -> Attempt | None:
+        """The attempt with the largest ellipsoid. If there is none, `refusal` says why."""
         d = len(self.point)
         whole = self._attempt(np.zeros((0, d)))
         if whole is not None and whole.is_good_enough:
@@ -99,7 +103,7 @@ class RegionSearch:
                 self._shrink(directions, whole)
         found = [attempt for attempt in self._attempts if attempt.core is not None]
         if not found:
-            raise self._refusal()
+            return None
         best = self._loosened(max(found, key=lambda attempt: attempt.score))
         return whole if whole is not None and best.score < whole.score + np.log(_WORTHWHILE) else best
 
@@ -112,7 +116,7 @@ class RegionSearch:
 
     def _attempt(self, slabs: Array) -> Attempt | None:
         try:
-            region_fit = self.learner.envelope(self.point, self.limits, slabs)
+            region_fit = self.learner.fit_region(self.point, self.limits, slabs)
             if len(region_fit.index) < _MOST_ROWS * len(self.learner.data.z):
                 region_fit = replace(region_fit, overall=self._predictable)
             attempt = self._design(slabs, region_fit, self.risk)
@@ -127,7 +131,7 @@ class RegionSearch:
         attempts = []
         for flat in (False, True):
             sector_fit = SectorFit(region_fit, risk, flat=flat)
-            ellipsoids = DecayRateSearch(sector_fit.model, self.constraints.tightened(self.sensor_error))
+            ellipsoids = self.designs(sector_fit.model)
             core = ellipsoids.largest() if self.alpha is None else ellipsoids.at(self.alpha)
             attempts.append(Attempt(slabs, sector_fit, ellipsoids, core))
             if not sector_fit.model.n_channels or attempts[-1].is_good_enough:
@@ -168,11 +172,10 @@ class RegionSearch:
                 best = wider
         return best
 
-    def _refusal(self) -> NotCertifiable:
+    def refusal(self) -> NotCertifiable:
         if not self._attempts:
             return self._shortages[0]
-        names = self.learner.data.names[: self.constraints.n_states]
-        first = self._attempts[0]
+        names, first = self.names, self._attempts[0]
         stable = [attempt for attempt in self._attempts if attempt.floor < np.inf]
         if not stable and (mode := self._unstabilisable_at_rest()):
             return mode
@@ -194,7 +197,7 @@ class RegionSearch:
 
     def _unstabilisable_at_rest(self) -> NotCertifiable | None:
         """The refusal for a linearisation that cannot be stabilised, which no smaller region can mend."""
-        data, n = self.learner.data, self.constraints.n_states
+        data, n = self.learner.data, self.learner.data.n_states
         slopes = self.learner.whole.jacobian(data.from_plant(self.point))
         # A slope that is small beside the nonlinear steps of its state is the fit's own error.
         slopes = slopes * (
@@ -225,13 +228,18 @@ class RegionSearch:
             except NotEnoughData:
                 return False
 
-        risks, least = [risk for risk in _RISKS if risk > (self.risk or 0)], None
-        for attempt in attempts:
-            while risks and works(attempt, risks[-1]):
-                least = risks.pop()
+        least = least_risk(lambda risk: any(works(attempt, risk) for attempt in attempts), self.risk)
         if least is None:
             return f"No risk up to {_RISKS[-1]} would help. Wider limits might, if the log fills them."
         return f"risk={least:g} could be met: it lets that share of steps exceed the disturbance bound."
+
+
+def least_risk(works: Callable[[float], bool], tried: float | None) -> float | None:
+    """The smallest round risk above the one `tried` that works, if the largest does."""
+    risks = [risk for risk in _RISKS if risk > (tried or 0)]
+    if not risks or not works(risks[-1]):
+        return None
+    return risks[bisect_left(risks, True, hi=len(risks) - 1, key=works)]
 
 
 def _steep_directions(region_fit: RegionFit) -> Array:

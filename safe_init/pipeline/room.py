@@ -7,9 +7,8 @@ from scipy.special import gammaln, logsumexp
 
 from safe_init._util.arrays import Array
 from safe_init.certificate import Certificate
-from safe_init.data.archive import Archive
-from safe_init.data.trajectories import Trajectories
 from safe_init.evidence import Room
+from safe_init.pipeline.request import Request
 from safe_init.sets.constraints import Constraints
 from safe_init.sets.ellipsoid import from_unit_ball, log_volume
 from safe_init.synthesis.decay_rate import DecayRateSearch
@@ -21,17 +20,13 @@ _ADVICE = {
     "data": "the data: where the rows are. Log over more of the limits, with varied actions at each state",
     "changes": "the log's smooth actions. Log faster changes, or declare Prior(instant_input=True)",
     "nonlinearity": "the nonlinearity. Use a stronger input, or more rows to bound it closely",
-    "noise": "the noise. Measure with less, add what the state lacks, or accept a larger risk",
+    "noise": "the noise. Measure with less, or accept a larger risk",
 }
 
 
-def measure_room(
-    certificate: Certificate, archive: Archive, limits: Constraints, *, was_narrowed: bool
-) -> Room:
-    """`limits` are the user's and the actuator's. `was_narrowed` if the search shrank the region."""
-    ends = np.array(limits.bounds())[:, : archive.n_states]
-    low, high = np.where(np.isfinite(ends), ends, [archive.x.min(axis=0), archive.x.max(axis=0)])
-    links = Trajectories.of(archive)
+def measure_room(certificate: Certificate, request: Request, *, was_narrowed: bool) -> Room:
+    """`was_narrowed` if the search shrank the region."""
+    archive, limits, links, (low, high) = request.archive, request.limits, request.links, _box(request)
     starts = archive.x[(links.previous < 0) & (links.following >= 0) & limits.contains(archive.x)]
     share_of_starts = float(certificate.contains(starts).mean()) if len(starts) else None
 
@@ -41,15 +36,31 @@ def measure_room(
     if was_narrowed:  # The region itself was given up to one of these.
         del gains["data"]
     cause = max(gains, key=gains.__getitem__)
-    advice = f"{_ADVICE[cause]}. Without this, the ellipsoid would be {gains[cause]:.2g} times as large"
+    remedy = _ADVICE[cause]
+    if (
+        cause == "noise"
+        and not request.memory
+        and not certificate.has_memory
+        and (links.previous >= 0).mean() > 0.5
+    ):
+        remedy += "; or pass memory=True, to try an observer"
+    advice = f"{remedy}. Without this, the ellipsoid would be {gains[cause]:.2g} times as large"
     if was_narrowed:
-        advice = f"{_ADVICE[cause]}. It is why the region is smaller than what the rows cover"
+        advice = f"{remedy}. It is why the region is smaller than what the rows cover"
     elif gains[cause] < _MATTERS:
         cause, advice = "limits", "the limits and the plant itself. More data would add little"
-    return Room(_share_of_limits(certificate, limits, low, high), share_of_starts, cause, advice)
+    return Room(share_of_limits(certificate, request), share_of_starts, cause, advice)
 
 
-def _share_of_limits(certificate: Certificate, limits: Constraints, low: Array, high: Array) -> float:
+def _box(request: Request) -> Array:
+    """The ends of each state: its limits, or those of the rows where a side is open."""
+    x, ends = request.archive.x, np.array(request.limits.bounds())[:, : request.archive.n_states]
+    return np.where(np.isfinite(ends), ends, [x.min(axis=0), x.max(axis=0)])
+
+
+def share_of_limits(certificate: Certificate, request: Request) -> float:
+    """The share of the volume within the state limits at which an episode may start."""
+    limits, (low, high) = request.limits, _box(request)
     rng, n = np.random.default_rng(0), len(low)
     x = rng.uniform(low, high, (_SAMPLES, n))
     allowed = max(int(limits.contains(x).sum()), 1)
@@ -66,16 +77,21 @@ def _share_of_limits(certificate: Certificate, limits: Constraints, low: Array, 
 
 def _gains(certificate: Certificate, limits: Constraints) -> dict[str, float]:
     """How many times larger the ellipsoid of starts would be, at the same rate, without each cause."""
-    core, plant, n = certificate.core, certificate.at_start, certificate.n_states
+    core, n = certificate.core, certificate.n_states
     model, memory, limits = core.model, certificate.memory, limits.tightened(certificate.sensor_error)
     designs = {"data": (replace(model, region=None), memory.extend_constraints(limits) if memory else limits)}
-    if memory is not None:
-        designs["changes"] = plant.model, plant.constraints
+    if memory is not None and np.isfinite(memory.max_change).any():
+        designs["changes"] = (
+            model,
+            replace(memory, max_change=np.full(len(core.K), np.inf)).extend_constraints(limits),
+        )
     if model.n_channels:
         designs["nonlinearity"] = model.scaled(lipschitz=0.0), core.constraints
     designs["noise"] = model.scaled(disturbance=0.0), core.constraints
+    lift = memory.at_rest[:, :n] if memory else np.eye(n)
+    size = log_volume(lift.T @ core.P @ lift)
     found = {cause: DecayRateSearch(*problem).at(core.alpha) for cause, problem in designs.items()}
     return {
-        cause: 1.0 if other is None else float(np.exp(log_volume(other.P[:n, :n]) - log_volume(plant.P)))
+        cause: 1.0 if other is None else float(np.exp(log_volume(lift.T @ other.P @ lift) - size))
         for cause, other in found.items()
     }

@@ -112,7 +112,7 @@ def test_every_vertex_needs_its_own_safe_action(edit):
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda d: d.update(version=2), "format version 2"),
+        (lambda d: d.update(version=3), "format version 3"),
         (lambda d: d.pop("polytope"), "lacks 'polytope'"),
         (lambda d: d.update(polytope=3), "damaged"),
         (lambda d: d.update(state_names=[1, 2]), "damaged"),

@@ -60,7 +60,7 @@ def _check_decrease(core: Core, T: Array, Z: Array, margin: float) -> None:
     is_active = [
         bool(gain.any() and column.any()) for gain, column in zip(model.gains, model.G.T, strict=True)
     ]
-    present = np.array([*is_active, *model.generators.any(axis=0)])
+    present = np.array([*is_active, *(np.count_nonzero(model.generators, axis=0) > 0)])
     multipliers = np.r_[core.channel_multipliers, core.disturbance_multipliers][present]
     entries = np.hstack([model.G, model.generators])[:, present] / np.sqrt(multipliers)
     successor = np.linalg.solve(T, np.hstack([np.hstack([model.A, model.B]) @ Z, entries]))

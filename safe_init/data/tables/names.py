@@ -27,3 +27,9 @@ def normalize_name(name: str) -> str:
 def spellings(name: str) -> set[str]:
     """The normalized names that a column answers to."""
     return {normalize_name(name), normalize_name(array_of(name))}
+
+
+def shifted_name(name: str, rows: int) -> str:
+    """What `read_log` calls this column that many rows later: "th[-2]" for "th[-1]" and −1."""
+    base, shift = split_shift(name)
+    return f"{base}[{shift + rows:+d}]".removesuffix("[+0]")

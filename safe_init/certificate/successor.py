@@ -1,0 +1,48 @@
+"""A certificate that waits to replace another in mid-episode."""
+
+import numpy as np
+
+from safe_init._util.arrays import Array, Mask
+from safe_init.certificate.certificate import Certificate
+from safe_init.filters.interface import measured_again
+
+
+class Successor:
+    """Keeps up the filter state `z` of the new `certificate`, while the old one still chooses the actions.
+
+    Args:
+        x: the measured state of each plant; None before the first episode.
+        is_new: which plants have not yet taken a step of their episode.
+    """
+
+    def __init__(self, certificate: Certificate, x: Array | None, is_new: Mask) -> None:
+        self.certificate, self._filter = certificate, certificate.runtime
+        self.z = np.empty(0) if x is None else self._filter.start(x)
+        # The steps until each plant's z can be trusted, unless its episode is just starting.
+        self._wait, self._is_new = np.full(is_new.shape, self._filter.settling_steps), is_new
+
+    def reset(self, x: Array, where: Mask | None) -> None:
+        """Some plants, or all, start an episode at x."""
+        z, wait = self._filter.start(x), self._filter.settling_steps
+        if where is None:
+            self.z, self._wait, self._is_new = (
+                z,
+                np.full(x.shape[:-1], wait),
+                np.ones(x.shape[:-1], dtype=bool),
+            )
+        else:
+            self.z, self._wait = np.where(where[..., None], z, self.z), np.where(where, wait, self._wait)
+            self._is_new = self._is_new | where
+
+    def measure_again(self, x: Array) -> None:
+        self.z = measured_again(self._filter, self.z, x, self._is_new)
+
+    def advance(self, u: Array, x_next: Array, is_new: Mask) -> None:
+        """The plants have taken a step, but for those that start anew at `x_next`."""
+        self.z, self._wait = self._filter.advance(self.z, u, x_next), self._wait - 1
+        self._is_new = np.zeros_like(is_new)
+        self.reset(x_next, is_new)
+
+    def can_take_over(self) -> bool:
+        """Whether every plant is safe under the new certificate, by a z that can be trusted."""
+        return bool(((self._is_new | (self._wait <= 0)) & self._filter.contains(self.z)).all())

@@ -1,0 +1,111 @@
+"""The convex filter, for a core whose state holds earlier values or estimates."""
+
+import numpy as np
+
+from safe_init._util.arrays import Array, Mask
+from safe_init.filters.convex import ConvexFilter
+from safe_init.models.core import Core
+from safe_init.models.memory import Memory
+
+# An observer has forgotten a wrong start once this share of it is left.
+_FORGOTTEN = 0.01
+
+
+class MemoryFilter:
+    """A `Filter` that keeps up the core's state z, and hands it to a `ConvexFilter`.
+
+    The filter state is the measured state, z, the episode's steps so far, and whether a hold is on course.
+    `start` is the core as the first step sees it.
+    """
+
+    def __init__(self, core: Core, memory: Memory, start: Core) -> None:
+        self.convex, self._memory, self._start = ConvexFilter(core), memory, start
+        n, model = memory.n_states, core.model
+        self._n, self._z, self._hold = n, slice(n, n + memory.size), len(memory.hold or ())
+        self._step, self._sources = np.c_[model.A, model.B].T, memory.shift.argmax(axis=1)
+        self._offset = model.x_eq - np.r_[model.x_eq, model.u_eq] @ self._step
+
+    @property
+    def settling_steps(self) -> int:
+        memory, A = self._memory, self.convex.core.model.A
+        if memory.observer is None or not any(memory.state_lags):
+            return max(memory.depth, self._hold)
+        pole = np.abs(np.linalg.eigvals(A - memory.observer.gain @ A[: self._n])).max()
+        return memory.depth + self._hold + int(np.log(_FORGOTTEN) / np.log(max(pole, 1e-3)))
+
+    def core_state(self, z: Array) -> Array:
+        # Without an observer the reading is the state, and a caller may have replaced it.
+        if self._memory.observer is None:
+            return np.concatenate([z[..., : self._n], z[..., 2 * self._n : -2]], axis=-1)
+        return z[..., self._z]
+
+    def start(self, x: Array) -> Array:
+        core, batch = self.convex.core, x.shape[:-1]
+        known = np.where(np.isfinite(x), x, core.x_eq[: self._n]) if self._memory.observer else x
+        still = np.concatenate([known, np.broadcast_to(core.u_eq, (*batch, len(core.u_eq)))], axis=-1)
+        z = still[..., [column for column, _ in self._memory.entries]]
+        return np.concatenate([x, z, np.zeros((*batch, 1)), self._may_start(x)[..., None]], axis=-1)
+
+    def contains(self, z: Array) -> Mask:
+        inside = self.convex.contains(self.core_state(z)) & np.isfinite(z[..., : self._n]).all(axis=-1)
+        return np.where(z[..., -2] < self._hold, z[..., -1] > 0, inside)[()] if self._hold else inside
+
+    def act(self, z: Array, u: Array) -> tuple[Array, Array]:
+        projection = self.convex.projection
+        action = projection.filter(self.core_state(z), u)
+        if self._hold and (holding := (z[..., -2] < self._hold) & (z[..., -1] > 0)).any():
+            action = np.where(holding[..., None], projection.scaling.snapped(self.convex.core.u_eq), action)
+        return action, z
+
+    def advance(self, z: Array, u: Array, x_next: Array) -> Array:
+        memory, n, after = self._memory, self._n, z.copy()
+        before = np.concatenate([self.core_state(z), u], axis=-1)
+        with np.errstate(all="ignore"):
+            if memory.observer is None:
+                # Picked, not multiplied, so that a reading of NaN spoils only its own place.
+                after[..., self._z] = before[..., self._sources]
+                after[..., n : 2 * n] = x_next
+            else:
+                predicted = before @ self._step + self._offset
+                # Without a reading, the estimate coasts.
+                innovation = np.nan_to_num(x_next - predicted[..., :n], nan=0.0, posinf=0.0, neginf=0.0)
+                after[..., self._z] = predicted + np.matvec(self._gain(z[..., -2]), innovation)
+        after[..., :n], after[..., -2] = x_next, z[..., -2] + 1
+        if self._hold and (z[..., -2] < self._hold).any():
+            after[..., -1] *= self.explains(z, u, after)
+        return after
+
+    def explains(self, z: Array, u: Array, z_next: Array) -> Mask:
+        return self.fits(self.core_state(z), u, z_next[..., : self._n], z[..., -2])
+
+    def fits(self, z: Array, u: Array, x_next: Array, steps: np.ndarray) -> Mask:
+        """Whether the reading `x_next` fits the model, from the core's state z after this many `steps`."""
+        memory, n, check = self._memory, self._n, self.convex.step_check
+        with np.errstate(all="ignore"):
+            predicted = self.convex.core.model.predict(z, u)
+            innovation, rounding = x_next - predicted[..., :n], check.rounding[:n]
+            if memory.observer is None:
+                fits = check.explains(z, u, np.concatenate([x_next, predicted[..., n:]], axis=-1))
+            else:
+                view, bound = memory.observer.view, memory.observer.innovation_bound
+                fits = (np.abs(innovation @ view.T) <= bound + np.abs(view) @ rounding).all(axis=-1)
+            if memory.hold is None or not (steps < self._hold).any():
+                return fits
+            bounds = memory.hold.innovation_bounds[np.minimum(steps, self._hold - 1).astype(int)]
+            early = (np.abs(innovation) <= bounds + rounding).all(axis=-1)
+        return np.where(steps < self._hold, early, fits)[()]
+
+    def _gain(self, steps: Array) -> Array:
+        observer, hold = self._memory.observer, self._memory.hold
+        assert observer is not None
+        if hold is None or not (steps < len(hold)).any():
+            return observer.gain
+        return np.concatenate([hold.gains, observer.gain[None]])[np.minimum(steps, len(hold)).astype(int)]
+
+    def _may_start(self, x: Array) -> Mask:
+        start = self._start
+        with np.errstate(all="ignore"):
+            inside = np.asarray(start.in_ellipsoid(x))
+            if start.polytope is None:
+                return inside
+            return np.asarray(inside | ((x - start.x_eq) @ start.polytope.H.T <= 1).all(axis=-1))

@@ -1,0 +1,164 @@
+"""What an observer needs from an identified plant: a linear model, a bound on the rest, and the noise."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+
+from safe_init._util.arrays import Array
+from safe_init.data.archive import Archive
+from safe_init.data.trajectories import Trajectories
+from safe_init.learning.episodes import find_episode_effects
+from safe_init.learning.identification import Fit
+from safe_init.learning.normalized_data import NormalizedData, some_rows
+from safe_init.learning.structure import RESOLUTION
+from safe_init.models.lure import LureModel
+from safe_init.models.observer import NoiseModel
+from safe_init.sets.constraints import Constraints
+from safe_init.sets.polytope import directions_in, extreme_points, sample_polytope
+
+# Doubt about the fit counts at this many standard errors.
+_STANDARD_ERRORS = 3.0
+# A polynomial falls short of a kink, so its curvature is raised by this factor.
+_MISSED_CURVATURE = 1.1
+
+
+class DenoisedPlant:
+    """A `Fit` as a function of its lags' columns. `data` holds the rows with their estimated states.
+
+    It is a `MeanStep`. `links` are those of the `archive`, and `limits` are over (x, u).
+    """
+
+    def __init__(self, fit: Fit, archive: Archive, links: Trajectories, limits: Constraints) -> None:
+        self.fit, self.lags, series = fit, fit.lags, fit.series
+        self._links, self._names = links, archive.state_names
+        columns = [column for column, _ in self.lags.entries]
+        self._centre, self._scale = series.centre[columns], series.scale[columns]
+        estimates = np.column_stack([fit.estimates[entry] for entry in self.lags.entries])
+        rows = self.lags.differenced(self._centre + self._scale * estimates)
+        # Only the rows' places matter, so each is given a step of zero.
+        derived = self.lags.archive_of(rows, rows[:, : self.lags.n_states], archive)
+        self.limits = self.lags.limits(limits)
+        self.data = NormalizedData.of(derived, self.limits, derived.within(self.limits))
+        self._from_columns = np.linalg.inv(self.lags.differenced(np.eye(len(columns))))
+
+    @property
+    def nonlinear_columns(self) -> list[int]:
+        """The columns that enter a product."""
+        entries = {entry for _, term in self.fit.effects if len(term) > 1 for entry in term}
+        return sorted(map(self.lags.entries.index, entries))
+
+    def step(self, z: Array) -> Array:
+        return self._on_columns(self._steps(self._terms(z[None]))[0])
+
+    def step_std(self, z: Array) -> Array:
+        return self._on_columns(self._deviations(self._terms(z[None]))[0])
+
+    def jacobian(self, z: Array) -> Array:
+        changes = 1e-5 * np.eye(len(z))
+        return np.transpose([self.step(z + change) - self.step(z - change) for change in changes]) / 2e-5
+
+    def linearised(self, point: Array, H: Array, h: Array, seed: int) -> tuple[LureModel, Array]:
+        """The best linear model over the region H p ≤ h about `point`, and a bound on what it leaves out."""
+        data, n, rng = self.data, self.fit.series.n, np.random.default_rng(seed)
+        origin = data.from_plant(point)
+        rows = data.z[some_rows(len(data.z), 2000, rng)] - origin
+        even = sample_polytope(H, h, np.vstack([0 * origin, rows[(rows @ H.T <= h).all(axis=1)]]), 1000, rng)
+        probes = np.vstack([even, extreme_points(H, h, directions_in(np.eye(len(origin)), 100, rng))])
+        terms = self._terms(origin + probes)
+        steps = self._steps(terms)
+        slopes = _minimax(probes, steps)
+        remainder = np.abs(steps - probes @ slopes) * _MISSED_CURVATURE
+        remainder += _STANDARD_ERRORS * self._deviations(terms) + RESOLUTION * self._scale[:n]
+        remainder += np.c_[np.ones(len(probes)), np.abs(probes)] @ self._episode_effects(origin)[0]
+        size = self.lags.n_states
+        AB = np.eye(size, len(point)) + np.eye(size, n) @ (slopes.T / data.scale)
+        model = LureModel(
+            AB[:, :size],
+            AB[:, size:],
+            np.zeros((size, 0)),
+            None,
+            lipschitz=[],
+            x_eq=point[:size],
+            u_eq=point[size:],
+            region=data.constraints(H, h, point),
+        )
+        return model, remainder.max(axis=0)
+
+    def noise(self, remainder: Array, quantile: float) -> NoiseModel:
+        """The noise in the plant's units."""
+        levels, scale = self.fit.levels.at_most(len(self.fit.series.rows)), self._scale[: self.fit.series.n]
+        return NoiseModel(
+            remainder,
+            levels.process * scale,
+            levels.white * scale,
+            levels.slow * scale,
+            levels.pole,
+            quantile,
+        )
+
+    def findings(self, point: Array) -> list[str]:
+        """In words, each error that belongs to an episode and is covered by the remainder."""
+        return self._episode_effects(self.data.from_plant(point))[1]
+
+    def _episode_effects(self, origin: Array) -> tuple[Array, list[str]]:
+        """Bounds on how a state's constant and slopes differ between episodes or trend, in its own units."""
+        if (key := origin.tobytes()) not in self._effects:
+            fit, series, bounds, findings = self.fit, self.fit.series, [], list[str]()
+            rows, kept = series.rows[self.data.index], self.data.index
+            p = np.zeros((len(series.rows), 1 + len(origin)))
+            p[kept] = np.c_[np.ones(len(kept)), self.data.z - origin]
+            for state, name in enumerate(self._names):
+                every = np.arange(p.shape[1])
+                seen = fit.filter.responses(p, every, np.full(len(every), state))[kept, state]
+                gain = abs(seen[:, 0].mean()) + 1e-300
+                errors, links = fit.innovations.white[kept, state] / gain, self._links[rows]
+                found = find_episode_effects(errors, seen[:, 1:] / gain, links, self.data.names, name)
+                bounds.append(found.coefficients * series.scale[state])
+                findings += found.findings
+            self._effects[key] = np.transpose(bounds), findings
+        return self._effects[key]
+
+    @cached_property
+    def _effects(self) -> dict[bytes, tuple[Array, list[str]]]:
+        return {}
+
+    @cached_property
+    def _covariance(self) -> Array:
+        slopes = self.fit.responses(list(self.fit.effects))
+        lengths = np.linalg.norm(slopes, axis=0)
+        return np.linalg.pinv(slopes.T @ slopes / np.outer(lengths, lengths), 1e-14) / np.outer(
+            lengths, lengths
+        )
+
+    def _terms(self, z: Array) -> Array:
+        values = (self.data.to_plant(z) @ self._from_columns - self._centre) / self._scale
+        by_entry = dict(zip(self.lags.entries, values.T, strict=True))
+        return self.fit.terms_at(by_entry)
+
+    def _steps(self, terms: Array) -> Array:
+        """x⁺ − x, in the plant's units."""
+        return (terms * self.fit.weights) @ self.fit.membership * self._scale[: self.fit.series.n]
+
+    def _deviations(self, terms: Array) -> Array:
+        own = terms * self.fit.membership.T[:, None, :]
+        return np.sqrt(np.abs(np.vecdot(own @ self._covariance, own))).T * self._scale[: self.fit.series.n]
+
+    def _on_columns(self, step: Array) -> Array:
+        """From rest, a state's differences change just as it does."""
+        size = self.lags.n_states
+        return step[[column for column, _ in self.lags.entries[:size]]] / self.data.scale[:size]
+
+
+def _minimax(probes: Array, values: Array) -> Array:
+    """Slopes with about the least largest error for each column, by Lawson's reweighted least squares."""
+    slopes = []
+    for column in values.T:
+        weights = np.ones(len(probes))
+        for _ in range(12):
+            slope = np.linalg.lstsq(probes * weights[:, None] ** 0.5, column * weights**0.5)[0]
+            weights *= np.abs(column - probes @ slope) + 1e-12 * np.abs(column).max() + 1e-300
+            weights = weights / weights.max() + 1e-6
+        slopes.append(slope)
+    return np.transpose(slopes)

@@ -1,0 +1,34 @@
+"""How far a sensor's slow error puts the true state from its reading, when readings are taken as they come.
+
+White sensor noise needs no allowance. The true next state is the next reading less its own noise, so it is
+off the prediction by less than the reading is, and w̄ covers it. A slow error is hardly in w̄ at all.
+"""
+
+import numpy as np
+
+from safe_init._util.arrays import Array
+from safe_init.learning.learner import Learner
+from safe_init.learning.order_statistics import gaussian_quantile
+from safe_init.learning.structure import MATERIAL
+from safe_init.models.lags import Lags
+
+# Runs and logs shorter than these cannot show an error that takes many steps to pass.
+_SHORTEST_RUN, _FEWEST_ROWS = 8, 200
+
+
+def slow_sensor_error(learner: Learner, lags: Lags, risk: float | None) -> Array:
+    """A bound for each measured state, in the plant's units; zero where the rows show no such error."""
+    data, n, size = learner.data, len(lags.states), lags.n_states
+    links = data.trajectories
+    rows = links.order[np.bincount(links.episode)[links.episode[links.order]] >= _SHORTEST_RUN]
+    if len(rows) < _FEWEST_ROWS or learner.errors[:, :n].std(axis=0).max() < MATERIAL / 3:
+        return np.zeros(n)
+    from safe_init.learning.kalman import LaggedStep, fit_noise  # Numba is slow to import.
+
+    slopes = np.linalg.lstsq(np.c_[data.z, np.ones(len(data.z))][rows], data.step[rows, :n])[0][:size].T
+    to_columns = lags.differenced(np.eye(len(lags.entries))).T[:size, :size]
+    scale = data.scale[[column for column, _ in lags.entries[:size]]]
+    A = np.eye(n, size) + slopes / data.scale[:size] @ to_columns * scale
+    step = LaggedStep(A, lags.entries[:size])
+    levels = fit_noise(learner.errors[rows, :n], step, links.time_within(rows), None, thorough=True)
+    return gaussian_quantile(risk) * levels.at_most(len(rows)).slow * data.scale[:n]

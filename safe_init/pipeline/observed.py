@@ -1,0 +1,150 @@
+"""Certifying the plant as an observer sees it, where noise leaves the readings themselves no safe set."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from safe_init._util.arrays import Array, show
+from safe_init.errors import BadData, NotEnoughData
+from safe_init.learning.covering import cover
+from safe_init.learning.denoised import DenoisedPlant
+from safe_init.learning.hidden_starts import start_errors
+from safe_init.learning.identification import Fit
+from safe_init.learning.innovations import calibrated
+from safe_init.learning.operating_point import find_operating_point
+from safe_init.learning.order_statistics import gaussian_quantile
+from safe_init.models.lure import LureModel
+from safe_init.models.memory import Memory
+from safe_init.models.observer import NoiseModel
+from safe_init.pipeline.draft import Draft
+from safe_init.pipeline.request import Request
+from safe_init.sets.constraints import Constraints
+from safe_init.sets.ellipsoid import log_volume
+from safe_init.synthesis.decay_rate import DecayRateSearch
+from safe_init.synthesis.observer import ErrorSystem, observed, strain
+
+# The widths that are tried along the columns in which the plant is nonlinear, as shares of the rows' span.
+_SHARES = (0.8, 0.64, 0.5, 0.38, 0.28, 0.2)
+# The noise that the gains are designed for, against the readings'. It is about the share of ν that L takes.
+_EAGERNESS = tuple(10 ** np.arange(-3.25, 0.6, 0.25))
+# How evenly that noise is spread over the states, and not only over those that d and w move.
+_EVENNESS = (0.03, 0.3, 1.0)
+# So many of the gains that strain a plain regulator least get a full design.
+_DESIGNED = 2
+# Where a reset hides something, the bounds get this much slack, so that the hold can end soon.
+_SLACK_FOR_HOLD = 1.2
+
+
+@dataclass(frozen=True, eq=False)
+class _Candidate:
+    errors: ErrorSystem
+    ellipsoids: DecayRateSearch
+    risk: float
+    score: float  # The logarithm of the ellipsoid's volume.
+
+
+class ObservedDesign:
+    """An observer for an identified plant, and a region in which its estimate can be certified.
+
+    `limits` are those within which the plant is smooth, over (x, u).
+    """
+
+    def __init__(self, request: Request, fit: Fit, limits: Constraints) -> None:
+        self._request, self.lags = request, fit.lags
+        self._plant = plant = DenoisedPlant(fit, request.archive, request.links, limits)
+        inner = self.lags.limits(limits.tightened(request.sensor_error))
+        self._point = find_operating_point(
+            plant.data, plant, inner, request.x_eq, request.u_eq, self.lags.is_difference
+        )
+        request.require_found_inside(self._point, self.lags)
+        self._coverage = cover(
+            plant.data, self._point, plant.limits, None, request.prior.control_affine, request.seed
+        )
+
+    def draft(self, risk: float | None) -> Draft | None:
+        """The design with the largest ellipsoid, if there is any."""
+        request, plant, point = replace(self._request, risk=risk), self._plant, self._point
+        memory, notes = request.memory_for(self.lags, self._coverage.region(plant.data, point), point)
+        curved = np.eye(len(point))[plant.nonlinear_columns]
+        reach = np.abs((plant.data.z - plant.data.from_plant(point)) @ curved.T).max(axis=0)
+        best, was_narrowed = self._in_region(request, memory, curved[:0]), False
+        for share in _SHARES if len(curved) else ():
+            narrower = self._in_region(request, memory, curved / (share * reach[:, None]))
+            if best is not None and (narrower is None or narrower.score < best.score + 0.05):
+                break
+            best, was_narrowed = narrower, True
+        if best is None:
+            return None
+        noise = best.errors.noise
+        notes.append(
+            f"the readings are too noisy to be taken as they come, so an observer averages them. The log "
+            f"shows sensor noise of {show(np.hypot(noise.white, noise.slow))} and process noise of "
+            f"{show(noise.process)} (standard deviations)"
+        )
+        if was_narrowed:
+            notes.append(
+                "the region is smaller than what the rows cover, since that gives a larger ellipsoid"
+            )
+        if self._coverage.gaps:
+            notes.append("the region stops short of gaps among the estimated states")
+        return Draft(
+            ellipsoids=best.ellipsoids,
+            sensor_error=request.sensor_error,
+            drift=np.zeros(len(noise.process)),
+            notes=notes + plant.findings(point),
+            memory=best.errors.memory,
+            errors=best.errors,
+            risk=best.risk,
+            resolution=self._coverage.resolution,
+            was_narrowed=was_narrowed,
+        )
+
+    def _in_region(self, request: Request, memory: Memory, slabs: Array) -> _Candidate | None:
+        linear, remainder = self._plant.linearised(self._point, *self._coverage.narrowed(slabs), request.seed)
+        model, n = self.lags.lifted(linear, memory), memory.n_states
+        noise = self._plant.noise(remainder, gaussian_quantile(request.risk and request.risk / n))
+        constraints = request.constraints.tightened(request.sensor_error)
+        systems = _ranked_by_strain(model, memory, noise, self._plant.data.scale[:n], constraints)
+        found = [self._designed(request, system, constraints) for system in systems[:_DESIGNED]]
+        request.tick()
+        return max(filter(None, found), key=lambda candidate: candidate.score, default=None)
+
+    def _designed(self, request: Request, system: ErrorSystem, constraints: Constraints) -> _Candidate | None:
+        archive, links, model = request.archive, request.links, system.model
+        try:
+            observer, covered, risk = calibrated(model, system.memory, archive, links, request.risk)
+            memory = replace(system.memory, observer=observer)
+            if memory.depth and len(start_errors(model, memory, archive, links, covered)):
+                memory = replace(memory, observer=(observer := observer.widened(_SLACK_FOR_HOLD)))
+            limits = memory.extend_constraints(constraints)
+            limits.require_inside(model.x_eq, model.u_eq, model.default_names)
+        except (NotEnoughData, BadData):
+            return None
+        ellipsoids = DecayRateSearch(observed(model, observer), limits)
+        core = ellipsoids.largest() if request.alpha is None else ellipsoids.at(request.alpha)
+        if core is None:
+            return None
+        return _Candidate(replace(system, memory=memory), ellipsoids, risk, log_volume(core.P))
+
+
+def _ranked_by_strain(
+    model: LureModel, memory: Memory, noise: NoiseModel, scale: Array, constraints: Constraints
+) -> list[ErrorSystem]:
+    """Observers over a grid of gains, best first. Those that no regulator could bear are left out."""
+    reading = np.sqrt(noise.white**2 + noise.slow**2 + noise.process**2)
+    reading = np.hypot(reading, 0.01 * scale * (reading / scale).max())
+    pushed = np.hypot(noise.process, noise.remainder / noise.quantile) / reading
+    strain_of, ranked = strain(model, model.within_region(memory.extend_constraints(constraints))), []
+    for evenness in _EVENNESS if len(scale) > 1 else (1.0,):
+        shape, tried = reading * np.maximum(pushed / pushed.max(), evenness), []
+        for eagerness in reversed(_EAGERNESS):
+            system = ErrorSystem(model, memory, noise, scale, reading, eagerness * shape)
+            if (observer := system.observer()) is None:
+                break
+            tried.append((strain_of(observer), replace(system, memory=replace(memory, observer=observer))))
+            if len(tried) > 2 and tried[-1][0] > tried[-2][0] > tried[-3][0] and eagerness < 0.3:
+                break
+        ranked += tried
+    return [system for value, system in sorted(ranked, key=lambda pair: pair[0]) if value < 3]

@@ -1,0 +1,102 @@
+"""One call of `certify`, with its arguments checked."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from safe_init._util.arrays import Array, Mask
+from safe_init.data.archive import Archive
+from safe_init.data.trajectories import Trajectories
+from safe_init.errors import BadData, NotCertifiable
+from safe_init.learning.action_changes import tried_changes
+from safe_init.models.lags import Lags
+from safe_init.models.memory import Memory
+from safe_init.models.prior import Prior
+from safe_init.sets.constraints import Constraints
+
+_TRY_AUTO = " Give an x_eq inside them, or pass x_eq='auto' to have a rest point found."
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Request:
+    """The arguments of `certify`. An `x_eq` or `u_eq` of None is yet to be found.
+
+    `tick` is called after each step of the work, to show progress.
+    """
+
+    archive: Archive
+    constraints: Constraints
+    prior: Prior
+    x_eq: Array | None
+    u_eq: Array | None
+    sensor_error: Array
+    rate_limit: Array
+    memory: bool | None
+    alpha: float | None
+    risk: float | None
+    beta: float
+    seed: int
+    tick: Callable[[], object]
+
+    @cached_property
+    def limits(self) -> Constraints:
+        """The constraints, and the bounds of the action space that was recorded."""
+        if self.archive.action_bounds is None:
+            return self.constraints
+        free = np.full(self.archive.n_states, np.inf)
+        return self.constraints & Constraints.box(-free, free, *self.archive.action_bounds)
+
+    @cached_property
+    def inside(self) -> Mask:
+        return self.archive.within(self.limits)
+
+    @cached_property
+    def links(self) -> Trajectories:
+        return Trajectories.of(self.archive)
+
+    def require_inside(self, x_eq: Array | None, u_eq: Array | None, advice: str = _TRY_AUTO) -> None:
+        """Raise unless this operating point, if given, has room within the limits."""
+        if x_eq is None:
+            return
+        try:
+            for limits in (self.limits, self.limits.tightened(self.sensor_error)):
+                limits.require_inside(x_eq, u_eq, self.archive.state_names + self.archive.action_names)
+        except BadData as error:
+            raise BadData(f"{error}{advice}") from None
+
+    def require_found_inside(self, point: Array, lags: Lags) -> None:
+        """The same for an operating point that was sought, in the columns of these lags."""
+        x_eq, u_eq = np.split(point[~lags.is_difference], [self.archive.n_states])
+        self.require_inside(x_eq, u_eq, " No rest point was found that does." if self.x_eq is None else "")
+
+    def memory_for(self, lags: Lags, region: Constraints, point: Array) -> tuple[Memory, list[str]]:
+        """The memory for these lags and for each bound on an input's change, with the reasons in words.
+
+        `region` is what the rows cover around the operating `point`, in the columns of the lags.
+        """
+        archive, n, tried = self.archive, self.archive.n_states, np.full(self.archive.n_inputs, np.inf)
+        if not (self.prior.instant_input or self.prior.is_complete):
+            if lags.depth:
+                low, high = (end[~lags.is_difference] for end in region.bounds())
+                region, point = (
+                    Constraints.box(low[:n], high[:n], low[n:], high[n:]),
+                    point[~lags.is_difference],
+                )
+            tried = tried_changes(archive, self.links, self.inside, region, point, self.risk)
+        notes = [
+            f"the log hardly shows {name} changing by more than {most:.3g} a step, so no faster change is "
+            "certified: the actuator may have a rate limit or a lag. If it has neither, pass "
+            "Prior(instant_input=True)"
+            for name, most, stated in zip(archive.action_names, tried, self.rate_limit, strict=True)
+            if most < stated
+        ]
+        if notes and self.memory is False:
+            raise NotCertifiable(f"memory=False, but a certificate would need the last action: {notes[0]}.")
+        if lags.depth:
+            notes.append(
+                f"the step depends on {lags.describe(archive)}, as with a delay, a slow actuator or an "
+                "unmeasured speed, so the filter remembers that"
+            )
+        return lags.memory(np.minimum(tried, self.rate_limit)), notes

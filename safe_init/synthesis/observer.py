@@ -1,0 +1,218 @@
+"""An observer's gain, the bounds that it keeps, and a hold for what a reset hides.
+
+models/observer.py has the equations. The gains are Kalman's, for a process noise that is raised by some
+amount: the less, the smaller the corrections L ν, but the farther d can take the state from its estimate.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.linalg import LinAlgError, solve_discrete_are, solve_discrete_lyapunov
+
+from safe_init._util.arrays import Array
+from safe_init.models.lure import LureModel
+from safe_init.models.memory import Memory
+from safe_init.models.observer import Hold, NoiseModel, Observer
+from safe_init.sets.constraints import Constraints
+
+# Bounds are stated this much above what is computed here, which stops once transients are below `_SETTLED`.
+_MARGIN, _SETTLED = 1.002, 1e-6
+_SLOWEST_POLE = 0.9993
+_LONGEST_HOLD = 300
+# Of each state's half-range. It keeps the Riccati equation regular where a sensor has no noise.
+_LEAST_NOISE = 1e-6
+
+
+@dataclass(frozen=True, eq=False)
+class Spread:
+    """A random vector with this `covariance`, plus `generators` times a vector with entries in [−1, 1]."""
+
+    covariance: Array
+    generators: Array
+
+    def mapped(self, M: np.ndarray) -> Spread:
+        return Spread(M @ self.covariance @ M.T, M @ self.generators)
+
+    def __add__(self, other: Spread) -> Spread:
+        return Spread(self.covariance + other.covariance, np.c_[self.generators, other.generators])
+
+    def bounds(self, quantile: float) -> Array:
+        deviation = np.sqrt(np.abs(np.diag(self.covariance)))
+        return np.asarray(_MARGIN * (quantile * deviation + np.abs(self.generators).sum(axis=1)))
+
+
+@dataclass(eq=False)
+class ErrorSystem:
+    """The joint errors s = (ξ − z, slow sensor noise, c) of a `model` with this `memory` and `noise`.
+
+    `scale` is a size for each measured state. The gains are designed as if the sensor's noise and the
+    process's had the deviations `reading` and `process`. Without an observer, those play no part.
+    """
+
+    model: LureModel
+    memory: Memory
+    noise: NoiseModel
+    scale: Array
+    reading: Array | float = 0.0
+    process: Array | float = 0.0
+
+    def __post_init__(self) -> None:
+        self.n, self.size = self.memory.n_states, self.memory.size
+        self.top, self.lift = np.eye(self.size, self.n), self.memory.at_rest[:, : self.n]
+        self.sensor = np.diag(self.reading**2 + (_LEAST_NOISE * self.scale) ** 2)
+
+    def observer(self) -> Observer | None:
+        """The observer, with the bounds that it keeps; None if it is not stable enough."""
+        gain = self._steady_gain()
+        if gain is None:
+            return None
+        transition, fresh = self._step(gain, self.noise.remainder)
+        kept = self.size + self.n
+        steady = solve_discrete_lyapunov(transition[:kept, :kept], fresh.covariance[:kept, :kept])
+        innovation = transition[-self.n :, :kept] @ steady @ transition[-self.n :, :kept].T
+        innovation += fresh.covariance[-self.n :, -self.n :] + np.diag((_LEAST_NOISE * self.scale) ** 2)
+        whitener = np.linalg.inv(np.linalg.cholesky(innovation))
+        correction = gain[: self.n] @ np.linalg.inv(whitener) / self.scale[:, None]
+        view = np.linalg.svd(correction)[2] @ whitener
+        bounds, errors = self._for_ever(gain, view, self._at_reset())
+        return Observer(gain, self.noise, view, bounds, errors)
+
+    def hold(self, errors: Array) -> Hold | None:
+        """The shortest hold for these first errors, after which any observer keeps its bounds."""
+        observer, A, n, quantile = self.memory.observer, self.model.A, self.n, self.noise.quantile
+        spread, belief, steps = self._at_reset(), self.lift @ self.sensor @ self.lift.T, []
+        for k in range(_LONGEST_HOLD):
+            error, gain = errors[k] if k < len(errors) else np.zeros(n), self.top
+            if observer is not None:
+                pushed = np.diag(self.process**2 + (error / 2) ** 2)
+                belief = A @ belief @ A.T + self.top @ pushed @ self.top.T
+                gain = belief[:, :n] @ np.linalg.inv(belief[:n, :n] + self.sensor)
+                belief -= gain @ belief[:n]
+            transition, fresh = self._step(gain, self.noise.remainder + error)
+            after = spread.mapped(transition) + fresh
+            spread, bounds = (
+                after.mapped(np.eye(len(transition) - n, len(transition))),
+                after.bounds(quantile),
+            )
+            steps.append((error, gain, bounds[-n:], bounds[self.size + n :][:n]))
+            if observer is not None and (bounds[:n] > observer.state_error).any():
+                return None
+            # Checking takes far longer than a step, so a long hold is checked ever more rarely.
+            if k + 1 >= len(errors) and k % (1 + k // 6) == 0 and self._is_settled(spread):
+                course = spread.mapped(np.eye(len(spread.covariance))[-self.size :])
+                axes = self._principal_axes(course)
+                sizes = course.mapped(np.linalg.inv(axes)).bounds(quantile)
+                first, gains, innovations, reach = map(np.array, zip(*steps, strict=True))
+                return Hold(first, gains, innovations, reach, axes, sizes + 1e-6 * sizes.max())
+        return None
+
+    def _is_settled(self, spread: Spread) -> bool:
+        if (observer := self.memory.observer) is None:
+            return True
+        bounds, errors = self._for_ever(observer.gain, observer.view, spread)
+        return bool((bounds <= observer.innovation_bound).all() and (errors <= observer.state_error).all())
+
+    def _principal_axes(self, spread: Spread) -> Array:
+        unit = np.r_[self.scale, np.ones(self.model.n_inputs)][[column for column, _ in self.memory.entries]]
+        shape = self.noise.quantile**2 * spread.covariance + spread.generators @ spread.generators.T
+        return np.asarray(unit[:, None] * np.linalg.eigh(shape / np.outer(unit, unit))[1])
+
+    def _steady_gain(self) -> Array | None:
+        """Kalman's gain for the states and their lags. Earlier actions are known, and need none."""
+        size, n = self.n + sum(self.memory.state_lags), self.n
+        unit = self.lift[:size] @ self.scale
+        A, top = self.model.A[:size, :size] * unit / unit[:, None], self.top[:size]
+        sensor, process = self.sensor / np.outer(self.scale, self.scale), self.process / self.scale
+        try:
+            belief = solve_discrete_are(
+                A.T, top, top * process**2 @ top.T / sensor.max(), sensor / sensor.max()
+            )
+        except (LinAlgError, ValueError):
+            return None
+        gain = belief[:, :n] @ np.linalg.inv(belief[:n, :n] + sensor / sensor.max())
+        if not np.abs(np.linalg.eigvals(A - gain @ A[:n])).max() < _SLOWEST_POLE:
+            return None
+        return np.pad(unit[:, None] * gain / self.scale, ((0, self.size - size), (0, 0)))
+
+    def _at_reset(self) -> Spread:
+        n, noise = self.n, self.noise
+        reading = np.vstack([-self.lift, np.zeros((n + self.size, n))])
+        slow = reading + np.eye(len(reading), n, -self.size)
+        covariance = reading * noise.white**2 @ reading.T + slow * noise.slow**2 @ slow.T
+        return Spread(covariance, np.zeros((len(reading), 0)))
+
+    def _step(self, gain: Array, remainder: Array) -> tuple[Array, Spread]:
+        """The matrix from s to (s⁺, ν), and what the step itself adds to those."""
+        A, n, size, noise = self.model.A, self.n, self.size, self.noise
+        from_innovation = np.vstack([-gain, np.zeros((n, n)), gain, np.eye(n)])
+        pushed = from_innovation + np.eye(len(from_innovation), n)
+        renewed = from_innovation + np.eye(len(from_innovation), n, -size)
+        transition = np.c_[from_innovation @ A[:n], renewed * noise.pole, np.zeros((len(pushed), size))]
+        transition[:size, :size] += A
+        transition[size + n : -n, size + n :] += A
+        sources = np.c_[
+            pushed * noise.process,
+            renewed * noise.slow * np.sqrt(1 - noise.pole**2),
+            from_innovation * noise.white,
+        ]
+        return transition, Spread(sources @ sources.T, pushed * remainder)
+
+    def _for_ever(self, gain: Array, view: Array, start: Spread) -> tuple[Array, Array]:
+        """The largest bounds on the viewed innovation and on C (ξ − z), from this s on."""
+        n, kept = self.n, self.size + self.n
+        transition, fresh = self._step(gain, self.noise.remainder)
+        output = np.vstack([view @ np.eye(len(transition))[-n:], np.eye(n, len(transition))])
+        loop, direct, first = (
+            transition[:kept, :kept],
+            fresh.mapped(output),
+            start.bounds(self.noise.quantile),
+        )
+        rows = _powers(output @ transition[:, :kept], loop, _SETTLED)
+        variances = np.vecdot(rows @ fresh.covariance[:kept, :kept], rows)
+        totals = np.abs(rows @ fresh.generators[:kept]).sum(axis=2)
+        variances = np.cumsum(variances, axis=0) - variances + np.diag(direct.covariance)
+        totals = np.cumsum(totals, axis=0) - totals + np.abs(direct.generators).sum(axis=1)
+        variances += np.vecdot(rows @ start.covariance[:kept, :kept], rows)
+        totals += np.abs(rows @ start.generators[:kept]).sum(axis=2)
+        worst = _MARGIN * (self.noise.quantile * np.sqrt(np.abs(variances)) + totals).max(axis=0)
+        return worst[:n], np.maximum(worst[n:], first[:n])
+
+
+def strain(model: LureModel, limits: Constraints) -> Callable[[Observer], float]:
+    """A quick ranking of observers: the share of the `limits` that their errors take up under a regulator.
+
+    It is the ultimate bound under the best of a few linear-quadratic ones, plus the estimate's own error.
+    """
+    size, faces = model.n_states, limits.normals / limits.slack(model.x_eq, model.u_eq)[:, None]
+    weights, responses = faces.T @ faces / len(faces), []
+    for effort in (0.1, 1.0, 10.0):
+        cost = effort * weights[size:, size:]
+        with suppress(LinAlgError, ValueError):
+            P = solve_discrete_are(model.A, model.B, weights[:size, :size], cost)
+            K = -np.linalg.solve(cost + model.B.T @ P @ model.B, model.B.T @ P @ model.A)
+            responses.append(_powers(faces @ np.vstack([np.eye(size), K]), model.A + model.B @ K, 1e-2))
+
+    def of(observer: Observer) -> float:
+        E, error = observer.corrections, np.abs(faces[:, : len(observer.view)]) @ observer.state_error
+        shares = [np.abs(rows @ E).sum(axis=(0, 2)) + error for rows in responses]
+        return min((float(share.max()) for share in shares), default=np.inf)
+
+    return of
+
+
+def _powers(rows: Array, loop: Array, until: float) -> Array:
+    """rows · loopᵏ for k from 0 up, until the loop's slowest mode has shrunk by this factor."""
+    pole, found = min(np.abs(np.linalg.eigvals(loop)).max(), _SLOWEST_POLE), rows[None]
+    while pole ** len(found) > until or len(found) < 2 * len(loop):
+        found, loop = np.concatenate([found, found @ loop]), loop @ loop
+    return found
+
+
+def observed(model: LureModel, observer: Observer) -> LureModel:
+    """The model of the estimate, whose only disturbance is the correction L ν."""
+    E = observer.corrections
+    return replace(model, E=E, disturbance=1e-9 * np.abs(E).sum(axis=1))
