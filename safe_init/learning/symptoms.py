@@ -154,7 +154,9 @@ def wandering_state(data: NormalizedData, errors: Array) -> str | None:
     for j in unmoved if len(unmoved) < data.n_states else []:
         largest = np.abs(errors[:, j]).max()
         restoring = -np.polyfit(data.z[:, j], data.step[:, j], 1)[0]
-        if largest > max(restoring * (data.high[j] - data.low[j]) / 2, MATERIAL):
+        # A sensor's noise is taken back at the next step, and can hide what the inputs do.
+        is_taken_back = _correlation(errors[:, j], data.trajectories.previous) < -0.25
+        if not is_taken_back and largest > max(restoring * (data.high[j] - data.low[j]) / 2, MATERIAL):
             return (
                 f"No input moves {data.names[j]}, and it wanders by up to {largest * data.scale[j]:.3g} a "
                 "step, so no policy can keep it within its limits. Leave it out of the state: its effect on "
