@@ -336,7 +336,7 @@ class Certificate:
         from safe_init.models.replay import are_covered  # Numba is slow to import.
 
         z, links = self._replay(archive)
-        return are_covered(self.model, self.memory, self.core.limits, z, archive.u, links)
+        return are_covered(self.model, self.memory, self.core.limits, z, archive, links)
 
     def _require_comparable(self, archive: Archive) -> None:
         if not isinstance(archive, Archive):

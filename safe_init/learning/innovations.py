@@ -14,7 +14,9 @@ from safe_init.learning.time_series import autocorrelation_time, extrapolated_ma
 from safe_init.models.lure import LureModel
 from safe_init.models.memory import Memory
 from safe_init.models.observer import Observer
-from safe_init.models.replay import are_covered, replay
+from safe_init.models.replay import are_covered, replay, viewed_innovations
+
+_ROUNDS = 3
 
 
 def calibrated(
@@ -28,24 +30,33 @@ def calibrated(
     Raises:
         NotEnoughData: those rows are too few, or too alike, to show the risk.
     """
-    observer, region = memory.observer, model.region
-    assert observer is not None and region is not None  # noqa: PT018
-    z = replay(model, memory, archive, links)
-    rows = links.order[are_covered(model, memory, region, z, archive.u, links)[links.order]]
-    if len(rows) < rows_needed(z.shape[1]):
-        raise NotEnoughData(f"Too few rows: the estimate stays in the covered region for only {len(rows)}.")
-    z, u = z[rows], archive.u[rows]
-    viewed = (archive.x_next[rows] - model.predict(z, u)[:, : memory.n_states]) @ observer.view.T
-    sizes = np.abs(viewed)
-    are_large = sizes > np.quantile(sizes, 0.97, axis=0)
-    independent = len(rows) / max(map(autocorrelation_time, are_large.T))
-    if min(independent, len(rows) / max(map(autocorrelation_time, viewed.T))) < FEWEST_INDEPENDENT:
+    stated, region = memory.observer, model.region
+    assert stated is not None and region is not None  # noqa: PT018
+    z, observer = replay(model, memory, archive, links), stated
+    viewed = viewed_innovations(model, stated, z, archive)
+    # Wider bounds trust the estimate in more rows, which may then need wider bounds still.
+    for _ in range(_ROUNDS):
+        covered = are_covered(model, replace(memory, observer=observer), region, z, archive, links)
+        rows = links.order[covered[links.order]]
+        order, sizes = _order_statistics(viewed[rows], z.shape[1]), np.abs(viewed[rows])
+        if risk is None:
+            bound = extrapolated_maximum(sizes, order.independent, TAIL_CHANCE)
+        else:
+            bound = order.bound(sizes, stated.innovation_bound, risk)
+        if (bound <= 1.001 * observer.innovation_bound).all():
+            break
+        bound = np.maximum(bound, observer.innovation_bound)
+        growth = (bound / stated.innovation_bound).max()
+        observer = replace(stated, innovation_bound=bound, state_error=growth * stated.state_error)
+    exceeding = int((sizes > observer.innovation_bound).any(axis=1).sum())
+    return observer, np.c_[z, archive.u][rows], order.shown_risk(exceeding)
+
+
+def _order_statistics(innovations: Array, size: int) -> OrderStatistics:
+    if (rows := len(innovations)) < rows_needed(size):
+        raise NotEnoughData(f"Too few rows: the estimate stays in the covered region for only {rows}.")
+    if rows / max(map(autocorrelation_time, innovations.T)) < FEWEST_INDEPENDENT:
         raise NotEnoughData("The observer's errors drift too slowly to be bounded from this log.")
-    order = OrderStatistics(len(rows), independent, memory.n_states)
-    if risk is None:
-        bound = np.maximum(extrapolated_maximum(sizes, independent, TAIL_CHANCE), observer.innovation_bound)
-    else:
-        bound = order.bound(sizes, observer.innovation_bound, risk)
-    growth = (bound / observer.innovation_bound).max()
-    observer = replace(observer, innovation_bound=bound, state_error=growth * observer.state_error)
-    return observer, np.c_[z, u], order.shown_risk(int((sizes > bound).any(axis=1).sum()))
+    # It is the large ones that must be independent, and they are more so than the rest.
+    are_large = np.abs(innovations) > np.quantile(np.abs(innovations), 0.97, axis=0)
+    return OrderStatistics(rows, rows / max(map(autocorrelation_time, are_large.T)), innovations.shape[1])

@@ -9,12 +9,13 @@ from safe_init.data.archive import Archive
 from safe_init.data.trajectories import Trajectories
 from safe_init.models.lure import LureModel
 from safe_init.models.memory import Memory
+from safe_init.models.observer import Observer
 from safe_init.sets.constraints import Constraints
 
-# An estimate is trusted once under this share of what it remembers came from outside the region.
-_STALE = 0.1
-# What a start hides can be far larger than what a short way outside the region adds.
-_AT_START = 10.0
+# An estimate is trusted once any innovation from outside the region has faded to this share of its bound.
+_FADED = 0.7
+# A run may begin in mid-motion, which takes this many of the observer's time constants to show in full.
+_FIRST_TIME_CONSTANTS = 2
 
 
 def replay(model: LureModel, memory: Memory, archive: Archive, links: Trajectories) -> Array:
@@ -30,17 +31,22 @@ def replay(model: LureModel, memory: Memory, archive: Archive, links: Trajectori
 
 
 def are_covered(
-    model: LureModel, memory: Memory, limits: Constraints, z: Array, u: Array, links: Trajectories
+    model: LureModel, memory: Memory, limits: Constraints, z: Array, archive: Archive, links: Trajectories
 ) -> Mask:
-    """The rows for which the model is claimed: (z, u) keeps the `limits`, and z rests on such rows alone."""
-    inside = limits.contains(z, u)
-    if not memory.is_read_by(model):
-        return inside
-    if memory.observer is not None:
-        loop = model.A - memory.observer.gain @ model.A[: memory.n_states]
-        pole, first = np.abs(np.linalg.eigvals(loop)).max(), _AT_START * any(memory.state_lags)
-        inside &= _staleness(inside, links.order, links.previous, pole, first) < _STALE
-    return inside & (links.time >= max(memory.depth, len(memory.hold or ())))
+    """The rows for which the model is claimed: (z, u) keeps the `limits`, and z has not been led astray."""
+    covered = limits.contains(z, archive.u) & (links.time >= max(memory.depth, len(memory.hold or ())))
+    if (observer := memory.observer) is None:
+        return covered
+    pole = np.abs(np.linalg.eigvals(model.A - observer.gain @ model.A[: memory.n_states])).max()
+    if any(memory.state_lags):
+        covered &= links.time >= _FIRST_TIME_CONSTANTS / (1 - pole)
+    shares = (np.abs(viewed_innovations(model, observer, z, archive)) / observer.innovation_bound).max(axis=1)
+    return covered & (_fading_maximum(shares * ~covered, links.order, links.previous, pole) < _FADED)
+
+
+def viewed_innovations(model: LureModel, observer: Observer, z: Array, archive: Archive) -> Array:
+    """view · ν for each row, given the z before its step."""
+    return (archive.x_next - model.predict(z, archive.u)[:, : archive.n_states]) @ observer.view.T
 
 
 @njit(cache=True)
@@ -72,12 +78,10 @@ def _observe(
 
 
 @njit(cache=True)
-def _staleness(
-    inside: Mask, order: NDArray[np.intp], previous: NDArray[np.intp], pole: float, first: float
-) -> Array:
-    """For each row, the weight of the earlier ones outside, under a memory that fades by `pole` a step."""
-    stale = np.empty(len(inside))
+def _fading_maximum(values: Array, order: NDArray[np.intp], previous: NDArray[np.intp], pole: float) -> Array:
+    """For each row, the largest value so far in its run, each shrunk by `pole` for every step since."""
+    largest = values.copy()
     for row in order:
-        last = previous[row]
-        stale[row] = first if last < 0 else pole * stale[last] + (1 - pole) * (not inside[last])
-    return stale
+        if previous[row] >= 0:
+            largest[row] = max(largest[row], pole * largest[previous[row]])
+    return largest

@@ -11,7 +11,7 @@ from safe_init.certificate import Certificate
 from safe_init.errors import BadData, NotCertifiable, NotEnoughData
 from safe_init.evidence import ChannelEvidence
 from safe_init.learning.paper import paper_model
-from safe_init.learning.symptoms import wandering_state
+from safe_init.learning.symptoms import missing_state, wandering_state
 from safe_init.models.lags import Lags
 from safe_init.pipeline import refusals
 from safe_init.pipeline.direct import DirectDesign
@@ -52,7 +52,7 @@ def _best_certificate(request: Request) -> Certificate:
         if not ((search := _memory_search(request, None)) and search.has_lags):
             raise
         return search.certificate() or _raise(search.refusal())
-    search = _memory_search(request, plain) if plain.lacks_lags else None
+    search = _memory_search(request, plain) if missing_state(plain.learner.data, plain.learner.errors) else None
     if search is not None and search.has_lags:
         if certificate := search.certificate():
             return certificate

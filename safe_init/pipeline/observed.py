@@ -28,13 +28,16 @@ from safe_init.synthesis.observer import ErrorSystem, observed, strain
 # The widths that are tried along the columns in which the plant is nonlinear, as shares of the rows' span.
 _SHARES = (0.8, 0.64, 0.5, 0.38, 0.28, 0.2)
 # The noise that the gains are designed for, against the readings'. It is about the share of ν that L takes.
-_EAGERNESS = tuple(10 ** np.arange(-3.25, 0.6, 0.25))
+_EAGERNESS = tuple(10 ** np.arange(-4.5, 0.6, 0.25))
 # How evenly that noise is spread over the states, and not only over those that d and w move.
 _EVENNESS = (0.03, 0.3, 1.0)
 # So many of the gains that strain a plain regulator least get a full design.
 _DESIGNED = 2
+_UNBEARABLE = 3.0
 # Where a reset hides something, the bounds get this much slack, so that the hold can end soon.
 _SLACK_FOR_HOLD = 1.2
+# How many of the observer's time constants a usual run must last. With lags, it must also forget its start.
+_RUNS, _RUNS_WITH_LAGS = 3, 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +65,9 @@ class ObservedDesign:
         self._coverage = cover(
             plant.data, self._point, plant.limits, None, request.prior.control_affine, request.seed
         )
+        # Only a run that is much longer than an observer's memory shows the errors that it settles on.
+        run = 2 * np.median(request.links.time[request.inside])
+        self._longest = max(run / (_RUNS_WITH_LAGS if any(self.lags.states) else _RUNS), 2.0)
 
     def draft(self, risk: float | None) -> Draft | None:
         """The design with the largest ellipsoid, if there is any."""
@@ -106,7 +112,9 @@ class ObservedDesign:
         model, n = self.lags.lifted(linear, memory), memory.n_states
         noise = self._plant.noise(remainder, gaussian_quantile(request.risk and request.risk / n))
         constraints = request.constraints.tightened(request.sensor_error)
-        systems = _ranked_by_strain(model, memory, noise, self._plant.data.scale[:n], constraints)
+        systems = _ranked_by_strain(
+            model, memory, noise, self._plant.data.scale[:n], constraints, self._longest
+        )
         found = [self._designed(request, system, constraints) for system in systems[:_DESIGNED]]
         request.tick()
         return max(filter(None, found), key=lambda candidate: candidate.score, default=None)
@@ -130,7 +138,12 @@ class ObservedDesign:
 
 
 def _ranked_by_strain(
-    model: LureModel, memory: Memory, noise: NoiseModel, scale: Array, constraints: Constraints
+    model: LureModel,
+    memory: Memory,
+    noise: NoiseModel,
+    scale: Array,
+    constraints: Constraints,
+    longest: float,
 ) -> list[ErrorSystem]:
     """Observers over a grid of gains, best first. Those that no regulator could bear are left out."""
     reading = np.sqrt(noise.white**2 + noise.slow**2 + noise.process**2)
@@ -141,10 +154,11 @@ def _ranked_by_strain(
         shape, tried = reading * np.maximum(pushed / pushed.max(), evenness), []
         for eagerness in reversed(_EAGERNESS):
             system = ErrorSystem(model, memory, noise, scale, reading, eagerness * shape)
-            if (observer := system.observer()) is None:
+            if (observer := system.observer(longest)) is None:
                 break
             tried.append((strain_of(observer), replace(system, memory=replace(memory, observer=observer))))
             if len(tried) > 2 and tried[-1][0] > tried[-2][0] > tried[-3][0] and eagerness < 0.3:
                 break
         ranked += tried
-    return [system for value, system in sorted(ranked, key=lambda pair: pair[0]) if value < 3]
+    bearable = sorted((pair for pair in ranked if pair[0] < _UNBEARABLE), key=lambda pair: pair[0])
+    return list({round(value, 6): system for value, system in bearable}.values())

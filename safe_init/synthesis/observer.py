@@ -23,6 +23,7 @@ from safe_init.sets.constraints import Constraints
 _MARGIN, _SETTLED = 1.002, 1e-6
 _SLOWEST_POLE = 0.9993
 _LONGEST_HOLD = 300
+_DOUBLINGS = 16  # 2¹⁶ steps, in which the slowest observer has long settled.
 # Of each state's half-range. It keeps the Riccati equation regular where a sensor has no noise.
 _LEAST_NOISE = 1e-6
 
@@ -65,9 +66,9 @@ class ErrorSystem:
         self.top, self.lift = np.eye(self.size, self.n), self.memory.at_rest[:, : self.n]
         self.sensor = np.diag(self.reading**2 + (_LEAST_NOISE * self.scale) ** 2)
 
-    def observer(self) -> Observer | None:
-        """The observer, with the bounds that it keeps; None if it is not stable enough."""
-        gain = self._steady_gain()
+    def observer(self, longest: float) -> Observer | None:
+        """The observer, with the bounds that it keeps; None if it remembers for over `longest` steps."""
+        gain = self._steady_gain(min(1 - 1 / longest, _SLOWEST_POLE))
         if gain is None:
             return None
         transition, fresh = self._step(gain, self.noise.remainder)
@@ -121,20 +122,15 @@ class ErrorSystem:
         shape = self.noise.quantile**2 * spread.covariance + spread.generators @ spread.generators.T
         return np.asarray(unit[:, None] * np.linalg.eigh(shape / np.outer(unit, unit))[1])
 
-    def _steady_gain(self) -> Array | None:
+    def _steady_gain(self, slowest: float) -> Array | None:
         """Kalman's gain for the states and their lags. Earlier actions are known, and need none."""
         size, n = self.n + sum(self.memory.state_lags), self.n
         unit = self.lift[:size] @ self.scale
         A, top = self.model.A[:size, :size] * unit / unit[:, None], self.top[:size]
         sensor, process = self.sensor / np.outer(self.scale, self.scale), self.process / self.scale
-        try:
-            belief = solve_discrete_are(
-                A.T, top, top * process**2 @ top.T / sensor.max(), sensor / sensor.max()
-            )
-        except (LinAlgError, ValueError):
-            return None
-        gain = belief[:, :n] @ np.linalg.inv(belief[:n, :n] + sensor / sensor.max())
-        if not np.abs(np.linalg.eigvals(A - gain @ A[:n])).max() < _SLOWEST_POLE:
+        belief = _riccati(A, top @ np.linalg.inv(sensor) @ top.T, top * process**2 @ top.T)
+        gain = belief[:, :n] @ np.linalg.inv(belief[:n, :n] + sensor)
+        if not (np.isfinite(gain).all() and np.abs(np.linalg.eigvals(A - gain @ A[:n])).max() < slowest):
             return None
         return np.pad(unit[:, None] * gain / self.scale, ((0, self.size - size), (0, 0)))
 
@@ -202,6 +198,22 @@ def strain(model: LureModel, limits: Constraints) -> Callable[[Observer], float]
         return min((float(share.max()) for share in shares), default=np.inf)
 
     return of
+
+
+def _riccati(A: Array, information: Array, noise: Array) -> Array:
+    """A Kalman filter's steady covariance before a reading, by doubling.
+
+    SciPy's solver refuses the nearly defective matrices of a plant that is sampled fast.
+    """
+    A = A.T
+    for _ in range(_DOUBLINGS):
+        damped = np.linalg.inv(np.eye(len(A)) + information @ noise)
+        A, information, noise = (
+            A @ damped @ A,
+            information + A @ damped @ information @ A.T,
+            noise + A.T @ noise @ damped @ A,
+        )
+    return (noise + noise.T) / 2
 
 
 def _powers(rows: Array, loop: Array, until: float) -> Array:
