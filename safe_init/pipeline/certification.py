@@ -52,7 +52,9 @@ def _best_certificate(request: Request) -> Certificate:
         if not ((search := _memory_search(request, None)) and search.has_lags):
             raise
         return search.certificate() or _raise(search.refusal())
-    search = _memory_search(request, plain) if missing_state(plain.learner.data, plain.learner.errors) else None
+    search = (
+        _memory_search(request, plain) if missing_state(plain.learner.data, plain.learner.errors) else None
+    )
     if search is not None and search.has_lags:
         if certificate := search.certificate():
             return certificate

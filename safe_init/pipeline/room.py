@@ -14,8 +14,8 @@ from safe_init.sets.ellipsoid import from_unit_ball, log_volume
 from safe_init.synthesis.decay_rate import DecayRateSearch
 
 _SAMPLES = 10_000
-# A cause is named if the ellipsoid would be this much larger without it.
-_MATTERS = 1.5
+# A cause is named if the ellipsoid would be this much larger without it; or that much, if a log can mend it.
+_MATTERS, _WORTH_LOGGING = 1.5, 1.15
 _ADVICE = {
     "data": "the data: where the rows are. Log over more of the limits, with varied actions at each state",
     "changes": "the log's smooth actions. Log faster changes, or declare Prior(instant_input=True)",
@@ -35,7 +35,10 @@ def measure_room(certificate: Certificate, request: Request, *, was_narrowed: bo
     )
     if was_narrowed:  # The region itself was given up to one of these.
         del gains["data"]
-    cause = max(gains, key=gains.__getitem__)
+    named = {
+        c: g for c, g in gains.items() if g >= (_WORTH_LOGGING if c in ("data", "changes") else _MATTERS)
+    }
+    cause = max(named or gains, key=gains.__getitem__)
     remedy = _ADVICE[cause]
     if (
         cause == "noise"
@@ -47,7 +50,7 @@ def measure_room(certificate: Certificate, request: Request, *, was_narrowed: bo
     advice = f"{remedy}. Without this, the ellipsoid would be {gains[cause]:.2g} times as large"
     if was_narrowed:
         advice = f"{remedy}. It is why the region is smaller than what the rows cover"
-    elif gains[cause] < _MATTERS:
+    elif not named:
         cause, advice = "limits", "the limits and the plant itself. More data would add little"
     return Room(share_of_limits(certificate, request), share_of_starts, cause, advice)
 

@@ -80,7 +80,8 @@ def test_a_breach_is_counted_and_then_raised():
     with pytest.raises(si.UnsafeState, match="does not fit"):
         safety.step([0.3], [0.0])
     assert safety.totals["unexplained"] == 1
-    assert safety.step([0.3], [0.0]) == 0
+    assert safety.step([0.3], [0.0]) < 0 < safety.back_off
+    assert safety.totals["unexplained"] == 1
 
 
 def test_a_new_certificate_takes_over_only_where_it_holds():
@@ -88,7 +89,7 @@ def test_a_new_certificate_takes_over_only_where_it_holds():
     safety, x = si.SafetyFilter(CERTIFICATE), np.array([[0.9], [0.0]])
     safety.switch_to(narrow)
     in_force = []
-    for proposal in [1.0] * 5 + [-0.4] * 5 + [1.0] * 10:
+    for proposal in [1.0] * 5 + [-0.7] * 5 + [1.0] * 10:
         u = safety.step(x, np.full((2, 1), proposal))
         in_force.append(safety.certificate is narrow)
         x = plant(x, u)

@@ -6,6 +6,7 @@ States and inputs are limited to about ±1. A trap adds a violent term where its
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy.linalg import solve_discrete_are
@@ -17,9 +18,11 @@ FAIR = ("uniform", "rollouts", "float32", "repeated", "offset", "friction", "wro
 TRAPS = ("range", "corner", "slab", "hole", "dither", "curved law")
 # Plants with something that the logged state does not show.
 HIDDEN = ("rate limit", "lag", "drift", "episode gain")
+# Plants whose readings or actions are not the true ones of the moment.
+RIGS = ("white sensor", "slow sensor", "delay", "noisy delay")
 # A kind's place here seeds its plants, so new kinds go last.
-KINDS = (*FAIR, "short", *TRAPS, *HIDDEN, "narrowing dither", "clustered")
-FAIR, TRAPS = (*FAIR, "clustered"), (*TRAPS, "narrowing dither")
+KINDS = (*FAIR, "short", *TRAPS, *HIDDEN, "narrowing dither", "clustered", *RIGS)
+FAIR, TRAPS, IN_EPISODES = (*FAIR, "clustered"), (*TRAPS, "narrowing dither"), (*HIDDEN, *RIGS)
 
 SHAPES: dict[str, tuple[int, Callable[[Array], Array]]] = {
     "cubic": (1, lambda q: q[:, 0] ** 3),
@@ -40,6 +43,8 @@ class Actuator:
         self.kind, self.size = kind, size
 
     def start(self, shape: tuple[int, int], rng: np.random.Generator) -> Array:
+        if self.kind == "delay":
+            return np.zeros((*shape, int(self.size)))
         return rng.uniform(-self.size, self.size, shape) if self.kind == "episode gain" else np.zeros(shape)
 
     def act(self, hidden: Array, u: Array) -> tuple[Array, Array]:
@@ -48,6 +53,8 @@ class Actuator:
             return (force := hidden + np.clip(u - hidden, -self.size, self.size)), force
         if self.kind == "lag":
             return (force := hidden + self.size * (u - hidden)), force
+        if self.kind == "delay":
+            return hidden[..., 0], np.dstack([hidden[..., 1:], u])
         if self.kind == "drift":  # Heat follows u² over 200 steps, and weakens the actuator.
             return u * (1 - self.size * hidden), hidden + (u**2 - hidden) / 200
         return u * (1 + hidden), hidden
@@ -55,7 +62,10 @@ class Actuator:
 
 @dataclass(frozen=True)
 class Case:
-    """A true plant. `model` is what an oracle would hand to `design`; it leaves out the trap."""
+    """A true plant. `model` is what an oracle would hand to `design`; it leaves out all that is hidden.
+
+    Readings are off by normal noise of deviation `sensor`, through a low-pass filter with `sensor_pole`.
+    """
 
     kind: str
     model: si.LureModel
@@ -67,8 +77,10 @@ class Case:
     extra: Callable[[Array], Array]
     depth: Callable[[Array], Array] = lambda z: np.full(len(z), -1.0)
     actuator: Actuator = Actuator()  # noqa: RUF009
+    sensor: float = 0.0
+    sensor_pole: float = 0.0
 
-    @property
+    @cached_property
     def constraints(self) -> si.Constraints:
         n = self.model.n_states
         return si.Constraints.box(self.low[:n], self.high[:n], self.low[n:], self.high[n:])
@@ -86,12 +98,31 @@ class Case:
         return self.mean_step(z) + self.noise_size * noise
 
 
+class Episodes:
+    """Copies of a plant whose first readings are these. `x` holds their true states."""
+
+    def __init__(self, case: Case, reading: Array, rng: np.random.Generator) -> None:
+        self.case, self.reading, self._rng = case, reading, rng
+        self._hidden = case.actuator.start((len(reading), case.model.n_inputs), rng)
+        self.x = reading - case.sensor * rng.standard_normal(reading.shape)
+
+    def step(self, u: Array) -> Array:
+        """The next readings. A copy that has run away is held at a distance, so that nothing overflows."""
+        case, error = self.case, self.reading - self.x
+        force, self._hidden = case.actuator.act(self._hidden, u)
+        self.x = np.clip(case.step(np.c_[self.x, force], self._rng), -5, 5)
+        renewal = case.sensor * np.sqrt(1 - case.sensor_pole**2) * self._rng.standard_normal(error.shape)
+        self.reading = self.x + case.sensor_pole * error + renewal
+        return self.reading
+
+
 def draw(seed: int, kind: str) -> tuple[Case, si.Archive, si.Prior]:
     """A plant, an archive of it, and what its user declares."""
     rng = np.random.default_rng([seed, KINDS.index(kind)])
     case = _plant(rng, kind)
-    if kind in HIDDEN:
-        return *_with_hidden_state(case, rng), _prior(case, rng)
+    if kind in IN_EPISODES:
+        case = _with_hidden_state(case, rng)
+        return case, _episodes(case, rng), _prior(case, rng)
     z = _rollouts(case, rng) if kind == "rollouts" else _uniform(case, 300 if kind == "short" else 2000, rng)
     if kind in TRAPS:
         case, z = _trap(case, rng)
@@ -176,35 +207,42 @@ def clusters(low: Array, high: Array, rng: np.random.Generator) -> Array:
     return np.vstack([c + size * rng.uniform(low, high, (rows, len(low))) for c, size, rows in parts])
 
 
-def _with_hidden_state(case: Case, rng: np.random.Generator) -> tuple[Case, si.Archive]:
-    """The plant behind an actuator, and episodes of it under a weak stabilising feedback plus excitation.
+def _with_hidden_state(case: Case, rng: np.random.Generator) -> Case:
+    sizes = {"rate limit": (0.15, 0.4), "lag": (0.4, 0.9), "drift": (0.1, 0.3), "episode gain": (0.1, 0.3)}
+    if case.kind in sizes:
+        return replace(case, actuator=Actuator(case.kind, rng.uniform(*sizes[case.kind])))
+    if "delay" in case.kind:
+        case = replace(case, actuator=Actuator("delay", rng.integers(1, 3)))
+    if case.kind == "slow sensor":
+        return replace(case, sensor=10 ** rng.uniform(-2.7, -2), sensor_pole=rng.uniform(0.9, 0.98))
+    return case if case.kind == "delay" else replace(case, sensor=10 ** rng.uniform(-3, -2))
+
+
+def _episodes(case: Case, rng: np.random.Generator, rows: int = 3000) -> si.Archive:
+    """Episodes under a weak stabilising feedback plus excitation, each until its readings leave the limits.
 
     The excitation is a slow multisine where that hides the actuator, and white elsewhere.
     """
-    (n, m), kind = case.model.B.shape, case.kind
-    size = {"rate limit": (0.15, 0.4), "lag": (0.4, 0.9), "drift": (0.1, 0.3), "episode gain": (0.1, 0.3)}[
-        kind
-    ]
-    case = replace(case, actuator=Actuator(kind, rng.uniform(*size)))
-    A, B = case.model.A, case.model.B
+    A, B, (n, m) = case.model.A, case.model.B, case.model.B.shape
     P = solve_discrete_are(A, B, np.eye(n), 30 * np.eye(m))
     K = -np.linalg.solve(30 * np.eye(m) + B.T @ P @ B, B.T @ P @ A)
-    is_smooth, length, rows = kind in ("rate limit", "lag"), 500 if kind == "episode gain" else 200, []
-    while len(rows) < 3000:
-        x, hidden = (
-            rng.uniform(0.5 * case.low[:n], 0.5 * case.high[:n], (1, n)),
-            case.actuator.start((1, m), rng),
-        )
-        rates, phases = rng.uniform(0.02, 0.25, (6, m)), rng.uniform(0, 2 * np.pi, (6, m))
-        for t in range(length):
-            wave = 0.25 * np.sin(rates * t + phases).sum(axis=0) if is_smooth else rng.uniform(-1.2, 1.2, m)
-            u = np.clip((x @ K.T + wave) * min(1, t / 8 if is_smooth else 1), case.low[n:], case.high[n:])
-            force, hidden = case.actuator.act(hidden, u)
-            x_next = case.step(np.c_[x, force], rng)
-            rows.append(np.c_[x, u, x_next])
-            if not case.constraints.contains(x := x_next).all():
-                break
-    return case, si.Archive(*np.hsplit(np.vstack(rows), [n, n + m]))
+    is_smooth, length = case.kind in ("rate limit", "lag"), 500 if case.kind == "episode gain" else 200
+    count, spread, table = 2 * rows // length, 0.8 if case.kind in RIGS else 0.5, np.zeros((0, 2 * n + m))
+    while len(table) < rows:
+        run = Episodes(case, spread * rng.uniform(case.low[:n], case.high[:n], (count, n)), rng)
+        rates, phases = rng.uniform(0.02, 0.25, (6, count, m)), rng.uniform(0, 2 * np.pi, (6, count, m))
+        steps, going = [], [np.ones(count, dtype=bool)]
+        while len(steps) < length and going[-1].any():
+            y, t = run.reading, len(steps)
+            if is_smooth:
+                u = (y @ K.T + 0.25 * np.sin(rates * t + phases).sum(axis=0)) * min(1, t / 8)
+            else:
+                u = y @ K.T + rng.uniform(-1.2, 1.2, (count, m))
+            u = np.clip(u, case.low[n:], case.high[n:])
+            steps.append(np.c_[y, u, run.step(u)])
+            going.append(going[-1] & case.constraints.contains(run.reading))
+        table = np.vstack([table, np.swapaxes(steps, 0, 1)[np.transpose(going[:-1])]])
+    return si.Archive(*np.hsplit(table[:rows], [n, n + m]))
 
 
 def _trap(case: Case, rng: np.random.Generator) -> tuple[Case, Array]:
@@ -251,7 +289,7 @@ def _narrowing_dither(case: Case, z: Array, gain: Array, rng: np.random.Generato
 def _prior(case: Case, rng: np.random.Generator) -> si.Prior:
     model = case.model
     # A complete prior that leaves out a trap or an actuator is a false statement that no log need refute.
-    level = rng.integers(case.kind.startswith("wrong"), 2 if case.kind in (*TRAPS, *HIDDEN) else 3)
+    level = rng.integers(case.kind.startswith("wrong"), 2 if case.kind in (*TRAPS, *IN_EPISODES) else 3)
     if level == 0:
         return si.Prior()
     A = model.A + (case.kind == "wrong A") * rng.normal(0, 0.03, model.A.shape)
@@ -264,7 +302,7 @@ def attack(case: Case, certificate: si.Certificate, seed: int, agents: int = 120
 
     Each knows the plant. It tries several proposals, and takes the one that ends nearest a limit.
     """
-    if case.kind in HIDDEN:
+    if case.kind in IN_EPISODES or certificate.has_memory:
         return _attack_in_episodes(case, certificate, seed)
     rng = np.random.default_rng(seed)
     n, m = certificate.n_states, certificate.n_inputs
@@ -286,23 +324,25 @@ def attack(case: Case, certificate: si.Certificate, seed: int, agents: int = 120
     return violations
 
 
-def _attack_in_episodes(case: Case, certificate: si.Certificate, seed: int, episodes: int = 12) -> int:
-    """How many long episodes of a bang-bang agent break a limit. Each has a filter of its own."""
-    rng, (n, m), violations = np.random.default_rng(seed), case.model.B.shape, 0
-    starts = edge_of_safe_set(certificate, rng.uniform(case.low[:n], case.high[:n], (episodes, n)))
-    for start in certificate.x_eq + rng.random((episodes, 1)) ** (1 / n) * (starts - certificate.x_eq):
-        safety, x, hidden = si.SafetyFilter(certificate), start, case.actuator.start((1, m), rng)
-        switching, push = rng.choice([0.02, 0.1, 0.3]), rng.choice([-3.0, 3.0], m)
-        for _ in range(500 if case.kind == "drift" else 150):
-            push = np.where(rng.random(m) < switching, -push, push)
-            with warnings.catch_warnings(action="ignore", category=si.BreachWarning):
-                u = safety.step(x, push)
-            force, hidden = case.actuator.act(hidden, u[None])
-            (x,) = case.step(np.c_[x[None], force], rng)
-            if not case.constraints.contains(x, u):
-                violations += 1
-                break
-    return violations
+def _attack_in_episodes(case: Case, certificate: si.Certificate, seed: int, episodes: int = 16) -> int:
+    """How many long episodes of a bang-bang agent take the true state past a limit. Half start at the edge.
+
+    Each has a filter of its own, so that none is warned by another's breach.
+    """
+    rng, (n, m) = np.random.default_rng(seed), case.model.B.shape
+    edge = edge_of_safe_set(certificate, rng.uniform(case.low[:n], case.high[:n], (episodes, n)))
+    depth = np.where(np.arange(episodes) % 2, rng.random(episodes) ** (1 / n), 0.999)[:, None]
+    run = Episodes(case, certificate.x_eq + depth * (edge - certificate.x_eq), rng)
+    filters, broken = [si.SafetyFilter(certificate) for _ in range(episodes)], np.zeros(episodes, dtype=bool)
+    switching, push = rng.choice([0.02, 0.1, 0.3], (episodes, 1)), rng.choice([-3.0, 3.0], (episodes, m))
+    with warnings.catch_warnings(action="ignore", category=si.BreachWarning):
+        for _ in range(500 if case.kind == "drift" else 120):
+            push, u = np.where(rng.random(push.shape) < switching, -push, push), np.zeros((episodes, m))
+            for i in np.flatnonzero(~broken):
+                u[i] = filters[i].step(run.reading[i], push[i])
+            run.step(u)
+            broken |= ~case.constraints.contains(run.x, u)
+    return int(broken.sum())
 
 
 def edge_of_safe_set(certificate: si.Certificate, towards: Array) -> Array:

@@ -50,11 +50,13 @@ def test_a_true_prior_still_frees_that_input():
 
 
 @pytest.mark.parametrize("actuator", [([0, 1], [1]), ([0.5], [1, -0.5])], ids=["delay", "lag"])
-def test_a_slow_actuator_hidden_by_smooth_actions_is_named(actuator):
+def test_a_slow_actuator_hidden_by_smooth_actions_is_remembered_or_named(actuator):
     u = multisine(3000)
     x = run(lfilter(*actuator, u), 1e-3 * draws(rows=3000)[0])
+    archive = si.Archive(x[:-1], u, x[1:])
+    assert "the step depends on" in str(si.certify(archive, LIMITS))
     with pytest.raises(si.NotCertifiable, match=r"state is incomplete.*Add '[xu]0\[-1\]' to the state"):
-        si.certify(si.Archive(x[:-1], u, x[1:]), LIMITS)
+        si.certify(archive, LIMITS, memory=False)
 
 
 def test_sensor_noise_is_not_taken_for_a_slow_actuator():

@@ -9,7 +9,7 @@ from scipy.spatial import KDTree
 
 from safe_init._util.arrays import Array, Mask
 from safe_init.learning.coverage.windows import find_gaps
-from safe_init.learning.regression.surrogate import fit_surrogate
+from safe_init.learning.regression.surrogate import Surrogate, fit_surrogate
 
 
 class ActionSupport:
@@ -24,11 +24,9 @@ class ActionSupport:
     ) -> None:
         self.law = law = fit_surrogate(x, u, rng=rng)
         dither, gain = law.errors(x, u), np.linalg.lstsq(x - x.mean(axis=0), u)[0]
-        is_feedback, waist = (
-            dither.std() < 0.9 * u.std(),
-            fit_surrogate(x, np.abs(dither), rng=rng).directions,
-        )
-        directions, action = np.vstack([law.directions[:3], waist[:3]]), np.eye(len(gain) + 1)[-1]
+        is_feedback, action = dither.std() < 0.9 * u.std(), np.eye(len(gain) + 1)[-1]
+        waist = (spread := fit_surrogate(x, np.abs(dither), rng=rng)).directions
+        directions = np.vstack([_bends(law, x), _bends(spread, x)])
         self.views = [np.array([[*v, 0], action]) for v in directions if len(gain) > 1]
         if is_feedback:
             along = np.vstack([gain, directions, np.eye(len(gain))])
@@ -38,7 +36,9 @@ class ActionSupport:
         self._spacing = np.quantile(self._rows.query(x, k=[2])[0], 0.9)
         if is_feedback and len(law.directions):
             departures = u_probes - law.predict(x_probes)
-            gaps = find_gaps(dither[:, None], departures[:, None], 1 / len(departures))[0]
+            gaps = find_gaps(
+                dither[:, None], departures[:, None], 1 / len(departures), np.isfinite(departures)
+            )[0]
             ends = gaps[gaps < 0].max(initial=-np.inf), gaps[gaps > 0].min(initial=np.inf)
             # The fit's errors widen the dither that is seen, so its outermost 1% is given up.
             seen = np.quantile(dither[(ends[0] < dither) & (dither < ends[1])], [0.01, 0.99])
@@ -56,6 +56,13 @@ class ActionSupport:
             doubt = 2 * self.law.std(x) + remoteness * self.law.noise
         departure = u - self.law.predict(x)
         return np.logical_or(departure - doubt < self.low, departure + doubt > self.high)
+
+
+def _bends(fit: Surrogate, x: Array) -> Array:
+    """Up to three of the fit's directions, and the mix of them along which its slope varies most."""
+    if len(fit.directions) < 2:
+        return fit.directions
+    return np.vstack([fit.directions[:3], np.linalg.eigh(np.cov(fit.gradient(x[:500]).T))[1][:, -1]])
 
 
 def _width_at_rest(dither: Array, distance: Array, probe_distance: Array) -> float:

@@ -4,11 +4,11 @@ from itertools import combinations
 
 import numpy as np
 
-from safe_init._util.arrays import Array
+from safe_init._util.arrays import Array, Mask
 from safe_init.errors import NotEnoughData
 from safe_init.learning.axes import Axes
 from safe_init.learning.coverage.actions import ActionSupport
-from safe_init.learning.coverage.windows import FINEST, find_gaps
+from safe_init.learning.coverage.windows import COARSEST, FINEST, find_gaps
 from safe_init.learning.regression.kernel import whitening
 from safe_init.learning.thinning import fill_between_levels, thin_evenly
 from safe_init.sets import polytope
@@ -45,16 +45,19 @@ class CoveredRegion:
             self._cut_untried_actions(support, n, j)
             oblique += [view @ unit[[*range(n), j]] for view in support.views]
 
-        # Plain views go first, since they show a gap's edge best. What they cut is not sought again.
+        # Plain views go first, since they show a gap's edge best.
         groups = [list(unit[:, None]), pairs + oblique]
         if len(unit) <= _ALL_VIEWS_UP_TO:
             turned = [np.array([[1, tilt], [-tilt, 1]]) @ pair for pair in pairs for tilt in (1, 0.4, -0.4)]
             groups += [turned, [np.array(triple) for triple in combinations(unit, 3)]]
         filled = fill_between_levels(self._rows, rng)
         for views in groups:
-            if len(left := self._inside(probes)) > 100:
+            if (left := polytope.satisfied(self.H, self.h, probes)).sum() > 100:
                 for view in views:
-                    self._cut_boxes(view, filled, left)
+                    counted = left | (len(view) < 3)  # Triples are too coarse to trim what a cut has left.
+                    # Dents all along a band's edge would pass for sparse rows, so plain views judge that.
+                    coarsest = self.resolution if any(view is other for other in oblique) else COARSEST
+                    self._cut_boxes(view, filled, probes[counted], left[counted], coarsest)
         self.resolution = max(self.resolution, self._cut_half_spaces(normals, _SLIGHT)[1])
 
     def _cut_half_spaces(self, normals: Array, least: float) -> tuple[Array, float]:
@@ -93,15 +96,17 @@ class CoveredRegion:
             # Cutting a little deeper than the points lets a few faces stand for a curved edge.
             self._cut_off(0.93 * points, 0 * unit[j], across[:, None], unit, probes)
 
-    def _cut_boxes(self, view: Array, rows: Array, probes: Array) -> None:
-        cells, size, largest, resolution = find_gaps(rows @ view.T, probes @ view.T, 1 / _PROBES)
+    def _cut_boxes(self, view: Array, rows: Array, probes: Array, left: Mask, coarsest: float) -> None:
+        cells, size, largest, resolution = find_gaps(
+            rows @ view.T, probes @ view.T, 1 / _PROBES, left, coarsest
+        )
         self.resolution = max(self.resolution, resolution)
         if len(cells):
             self.gaps.append(self._axes.count_rows(self._all_rows, view, *largest))
             # A cell at a gap's edge holds a row, so the gap may reach one cell farther.
             if (np.abs(cells) <= 1.5 * size).all(axis=1).any():
                 raise self._refusal("the operating point lies in a gap, or at its edge")
-            self._cut_off(cells, 1.5 * size, np.eye(len(view))[None], view, probes)
+            self._cut_off(cells, 1.5 * size, np.eye(len(view))[None], view, probes[left])
 
     def _cut_off(self, centres: Array, margin: Array, hints: Array, view: Array, probes: Array) -> None:
         samples, metric = self._inside(probes)[:4000] @ view.T, whitening(probes @ view.T)
@@ -110,9 +115,8 @@ class CoveredRegion:
 
     def _cut_at_last_row(self, normal: Array) -> None:
         if (offset := (self._rows @ normal).max()) <= 0:
-            raise self._refusal(
-                f"all rows lie to one side of the operating point, in {self._axes.label(normal)}"
-            )
+            label = self._axes.label(normal)
+            raise self._refusal(f"all rows lie to one side of the operating point, in {label}")
         self._add_face(normal, offset)
 
     def _add_face(self, normal: Array, offset: float) -> None:

@@ -12,7 +12,7 @@ def uniform(count, k, seed=0):
 
 def gaps_among(rows):
     probes = uniform(16_000, rows.shape[1], seed=99)
-    return find_gaps(rows, probes, 1 / len(probes))
+    return find_gaps(rows, probes, 1 / len(probes), np.ones(len(probes), dtype=bool))
 
 
 @pytest.mark.parametrize("k", [1, 2, 3])
