@@ -290,7 +290,8 @@ class Certificate:
         """For each row of an archive, whether it fits the model. This works for every kind of certificate.
 
         The model is claimed only within `limits`, so a row outside them may well not fit.
-        `covers` picks the others. With memory, each run of consecutive rows is followed as an episode.
+        `archive.within(certificate.limits)` picks the others. With memory, each run of consecutive rows is
+        followed as an episode, and a row whose own past lies outside the region or the log counts as fitting.
 
         Args:
             archive: transitions of the same states and actions.
@@ -310,7 +311,8 @@ class Certificate:
         if not (self._reads_memory and isinstance(self.runtime, MemoryFilter)):
             return self._step_check.explains(archive.x, archive.u, archive.x_next)
         z, links = self._replay(archive)
-        return self.runtime.fits(z, archive.u, archive.x_next, links.time)
+        fits = self.runtime.fits(z, archive.u, archive.x_next, links.time)
+        return fits | (archive.within(self.limits) & ~self._covered(z, archive, links))
 
     def covers(self, archive: Archive) -> Mask:
         """For each row of an archive, whether the model is claimed for it, so that `risk` applies.
@@ -333,9 +335,13 @@ class Certificate:
         self._require_comparable(archive)
         if self.memory is None or not self._reads_memory:
             return archive.within(self.limits)
+        z, links = self._replay(archive)
+        return self._covered(z, archive, links)
+
+    def _covered(self, z: Array, archive: Archive, links: Trajectories) -> Mask:
         from safe_init.models.replay import are_covered  # Numba is slow to import.
 
-        z, links = self._replay(archive)
+        assert self.memory is not None
         return are_covered(self.model, self.memory, self.core.limits, z, archive, links)
 
     def _require_comparable(self, archive: Archive) -> None:

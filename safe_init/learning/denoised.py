@@ -12,16 +12,25 @@ from safe_init.data.trajectories import Trajectories
 from safe_init.learning.episodes import find_episode_effects
 from safe_init.learning.identification import Fit
 from safe_init.learning.normalized_data import NormalizedData, some_rows
+from safe_init.learning.regression.kernel import whitening
 from safe_init.learning.structure import RESOLUTION
 from safe_init.models.lure import LureModel
 from safe_init.models.observer import NoiseModel
 from safe_init.sets.constraints import Constraints
-from safe_init.sets.polytope import directions_in, extreme_points, sample_polytope
+from safe_init.sets.polytope import (
+    directions_in,
+    extreme_points,
+    remove_redundant,
+    sample_polytope,
+    satisfied,
+)
 
 # Doubt about the fit counts at this many standard errors.
 _STANDARD_ERRORS = 3.0
 # A polynomial falls short of a kink, so its curvature is raised by this factor.
 _MISSED_CURVATURE = 1.1
+# A corner is cut off where the fit strays this many times as far as at any row. Each face slows the design.
+_WILD, _ROUNDS, _FACES_PER_ROUND = 1.25, 8, 8
 
 
 class DenoisedPlant:
@@ -59,32 +68,35 @@ class DenoisedPlant:
         changes = 1e-5 * np.eye(len(z))
         return np.transpose([self.step(z + change) - self.step(z - change) for change in changes]) / 2e-5
 
-    def linearised(self, point: Array, H: Array, h: Array, seed: int) -> tuple[LureModel, Array]:
-        """The best linear model over the region H p ≤ h about `point`, and a bound on what it leaves out."""
+    def linearised(self, point: Array, H: Array, h: Array, seed: int) -> list[tuple[LureModel, Array]]:
+        """Linear models over the region H p ≤ h about `point`, each with a bound on what it leaves out.
+
+        The first has the least such bound. With lags, that may come from slopes that let errors linger, so
+        a second keeps the states' slopes as they are at the point.
+        """
         data, n, rng = self.data, self.fit.series.n, np.random.default_rng(seed)
         origin = data.from_plant(point)
-        rows = data.z[some_rows(len(data.z), 2000, rng)] - origin
-        even = sample_polytope(H, h, np.vstack([0 * origin, rows[(rows @ H.T <= h).all(axis=1)]]), 1000, rng)
-        probes = np.vstack([even, extreme_points(H, h, directions_in(np.eye(len(origin)), 100, rng))])
+        rows = data.z - origin
+        rows = np.vstack([0 * origin, rows[satisfied(H, h, rows)]])
+        H, h = self._without_wild_corners(H, h, rows, origin, rng)
+        probes = np.vstack([_probes(H, h, rows, rng), rows[some_rows(len(rows), 1000, rng)]])
         terms = self._terms(origin + probes)
         steps = self._steps(terms)
-        slopes = _minimax(probes, steps)
-        remainder = np.abs(steps - probes @ slopes) * _MISSED_CURVATURE
-        remainder += _STANDARD_ERRORS * self._deviations(terms) + RESOLUTION * self._scale[:n]
-        remainder += np.c_[np.ones(len(probes)), np.abs(probes)] @ self._episode_effects(origin)[0]
-        size = self.lags.n_states
-        AB = np.eye(size, len(point)) + np.eye(size, n) @ (slopes.T / data.scale)
-        model = LureModel(
-            AB[:, :size],
-            AB[:, size:],
-            np.zeros((size, 0)),
-            None,
-            lipschitz=[],
-            x_eq=point[:size],
-            u_eq=point[size:],
-            region=data.constraints(H, h, point),
-        )
-        return model, remainder.max(axis=0)
+        doubt = _STANDARD_ERRORS * self._deviations(terms) + RESOLUTION * self._scale[:n]
+        doubt += np.c_[np.ones(len(probes)), np.abs(probes)] @ self._episode_effects(origin)[0]
+        size, choices = self.lags.n_states, [_minimax(probes, steps)]
+        if self.lags.depth and self.nonlinear_columns:
+            local = self.jacobian(origin)[:n, :size].T * data.scale[:n]
+            choices.append(np.vstack([local, _minimax(probes[:, size:], steps - probes[:, :size] @ local)]))
+        found = []
+        for slopes in choices:
+            A, B = np.hsplit(np.eye(size, len(point)) + np.eye(size, n) @ (slopes.T / data.scale), [size])
+            x_eq, u_eq, region = point[:size], point[size:], data.constraints(H, h, point)
+            model = LureModel(
+                A, B, np.zeros((size, 0)), None, lipschitz=[], x_eq=x_eq, u_eq=u_eq, region=region
+            )
+            found.append((model, (_MISSED_CURVATURE * np.abs(steps - probes @ slopes) + doubt).max(axis=0)))
+        return found
 
     def noise(self, remainder: Array, quantile: float) -> NoiseModel:
         """The noise in the plant's units."""
@@ -101,6 +113,41 @@ class DenoisedPlant:
     def findings(self, point: Array) -> list[str]:
         """In words, each error that belongs to an episode and is covered by the remainder."""
         return self._episode_effects(self.data.from_plant(point))[1]
+
+    def _without_wild_corners(
+        self, H: Array, h: Array, rows: Array, origin: Array, rng: np.random.Generator
+    ) -> tuple[Array, Array]:
+        """The region, less corners in which the fit strays far more than at any row. No row is cut off.
+
+        With many lags the rows fill little of a polytope, and a polynomial means nothing far from them.
+        """
+        if not self.nonlinear_columns:
+            return H, h
+        some = rows[some_rows(len(rows), 3000, rng)]
+        slopes = _minimax(some, self._steps(self._terms(origin + some)))
+
+        def stray(p: Array) -> Array:
+            return np.abs(self._steps(self._terms(origin + p)) - p @ slopes)
+
+        usual, white = stray(some).max(axis=0) + 1e-9 * self._scale[: self.fit.series.n], whitening(some)
+        for _ in range(_ROUNDS):
+            probes, faces = _probes(H, h, rows, rng), len(h)
+            excess = (stray(probes) / usual).max(axis=1)
+            probes = probes[np.argsort(-excess)[: (excess > _WILD).sum()]]
+            while len(probes) and len(h) < faces + _FACES_PER_ROUND:
+                slope = (stray(probes[0] + 1e-4 * np.eye(len(origin))) - stray(probes[:1])) / usual
+                normals = np.vstack([slope.T, white.T @ white @ (probes[0] - some.mean(axis=0))])
+                normals /= np.linalg.norm(normals, axis=1, keepdims=True) + 1e-300
+                offsets = (rows @ normals.T).max(axis=0)
+                best = np.argmax(
+                    ((probes @ normals.T > offsets).sum(axis=0)) * (normals @ probes[0] > offsets)
+                )
+                if normals[best] @ probes[0] > offsets[best] > 0:
+                    H, h = np.vstack([H, normals[best]]), np.r_[h, offsets[best]]
+                probes = probes[1:][satisfied(H[-1:], h[-1:], probes[1:])] if len(probes) > 1 else probes[:0]
+            if len(h) == faces:
+                break
+        return remove_redundant(H, h)
 
     def _episode_effects(self, origin: Array) -> tuple[Array, list[str]]:
         """Bounds on how a state's constant and slopes differ between episodes or trend, in its own units."""
@@ -149,6 +196,12 @@ class DenoisedPlant:
         """From rest, a state's differences change just as it does."""
         size = self.lags.n_states
         return step[[column for column, _ in self.lags.entries[:size]]] / self.data.scale[:size]
+
+
+def _probes(H: Array, h: Array, rows: Array, rng: np.random.Generator) -> Array:
+    """The region's extremes, and an even sample of it."""
+    extremes = extreme_points(H, h, directions_in(whitening(rows), 150, rng))
+    return np.vstack([extremes, sample_polytope(H, h, rows, 700, rng)])
 
 
 def _minimax(probes: Array, values: Array) -> Array:

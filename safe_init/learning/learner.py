@@ -61,7 +61,8 @@ class Learner:
         inside = wanted & satisfied(H, h + 1e-6, rows)
         if inside.sum() < rows_needed(len(origin)):
             raise NotEnoughData(
-                f"Too few rows: only {inside.sum()} lie in the region that the archive covers."
+                f"Too few rows: only {inside.sum()} lie in the region that the archive covers. Log for "
+                "longer, with actions that vary at each state, and pass each state in both directions."
             )
 
         dynamics = self._fit_for(wanted)

@@ -14,6 +14,8 @@ from safe_init.models.lags import Lags
 
 # Runs and logs shorter than these cannot show an error that takes many steps to pass.
 _SHORTEST_RUN, _FEWEST_ROWS = 8, 200
+# Of the rows' half-range. An error that may as well be a disturbance is put down to the sensor up to here.
+_LARGEST_AMBIGUOUS = 0.1
 
 
 def slow_sensor_error(learner: Learner, lags: Lags, risk: float | None) -> Array:
@@ -31,4 +33,7 @@ def slow_sensor_error(learner: Learner, lags: Lags, risk: float | None) -> Array
     A = np.eye(n, size) + slopes / data.scale[:size] @ to_columns * scale
     step = LaggedStep(A, lags.entries[:size])
     levels = fit_noise(learner.errors[rows, :n], step, links.time_within(rows), None, thorough=True)
-    return gaussian_quantile(risk) * levels.at_most(len(rows)).slow * data.scale[:n]
+    bound = gaussian_quantile(risk) * levels.at_most(len(rows)).slow
+    # An error that outlasts the plant's own response looks just like a slow disturbance, which w̄ covers.
+    is_ambiguous = levels.pole > [step.alone(state).A.sum() for state in range(n)]
+    return np.where(is_ambiguous, np.minimum(bound, _LARGEST_AMBIGUOUS), bound) * data.scale[:n]

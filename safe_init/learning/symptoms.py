@@ -74,12 +74,21 @@ def late_actions(data: NormalizedData) -> str | None:
         return None
     x, u = np.hsplit(data.z[rows], [n])
     step, later = data.step[rows], data.z[following[rows], n:]
-    as_logged = affine_residual(np.c_[x, u], step).std(axis=0)
-    shifted = affine_residual(np.c_[x, later], step).std(axis=0)
+    # Earlier rows go into both fits, so that a plant's own lags neither hide a late action nor pass for one.
+    earlier, states, actions = rows, [x], [u]
+    for _ in range(min(_OWN_LAGS, len(rows) // (20 * data.z.shape[1]))):
+        earlier = np.where(earlier >= 0, data.trajectories.previous[earlier], -1)
+        states.append(data.z[earlier, :n] * (earlier >= 0)[:, None])
+        actions.append(np.c_[data.z[earlier, n:] * (earlier >= 0)[:, None], earlier < 0])
+    past = np.hstack(states + actions)
+    as_logged, shifted = (affine_residual(terms, step).std(axis=0) for terms in (past, np.c_[past, later]))
     state = int(np.argmin((shifted + MATERIAL) / (as_logged + MATERIAL)))
+    cut = as_logged[state] / (shifted[state] + MATERIAL)
     # Under feedback the next action also tells of the step, but no better than a state tells of its action.
     is_told = 3 * affine_residual(np.c_[x, step], later).std(axis=0) < affine_residual(x, u).std(axis=0)
-    if 3 * (shifted[state] + MATERIAL) > as_logged[state] or not is_told.any():
+    # With no feedback, which is where no state helps to predict it, it has no other way of telling.
+    by_all, by_actions = (affine_residual(terms, later).std(axis=0) for terms in (past, np.hstack(actions)))
+    if not (cut > 3 and is_told.any()) and not (cut > _CLEAR_CUT and (by_all > 0.93 * by_actions).all()):
         return None
     names = ", ".join(f"'{shifted_name(name, 1)}'" for name in data.names[n:])
     return (

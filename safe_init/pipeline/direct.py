@@ -109,7 +109,7 @@ class DirectDesign:
         sensor_error = request.sensor_error + self._slow_sensor_error
         if self._slow_sensor_error.any():
             notes.append(
-                f"the log shows slow sensor noise, so the limits give up {show(self._slow_sensor_error)}"
+                f"the errors look like slow sensor noise, so the limits lose {show(self._slow_sensor_error)}"
             )
             x_eq, u_eq = np.split(point[~lags.is_difference], [len(sensor_error)])
             replace(request, sensor_error=sensor_error).require_inside(x_eq, u_eq, f" Here, {notes[-1]}.")

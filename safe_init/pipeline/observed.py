@@ -15,25 +15,19 @@ from safe_init.learning.identification import Fit
 from safe_init.learning.innovations import calibrated
 from safe_init.learning.operating_point import find_operating_point
 from safe_init.learning.order_statistics import gaussian_quantile
-from safe_init.models.lure import LureModel
 from safe_init.models.memory import Memory
-from safe_init.models.observer import NoiseModel
 from safe_init.pipeline.draft import Draft
 from safe_init.pipeline.request import Request
 from safe_init.sets.constraints import Constraints
 from safe_init.sets.ellipsoid import log_volume
 from safe_init.synthesis.decay_rate import DecayRateSearch
-from safe_init.synthesis.observer import ErrorSystem, observed, strain
+from safe_init.synthesis.observer import ErrorSystem, observed
+from safe_init.synthesis.observer_gain import observers_by_strain
 
 # The widths that are tried along the columns in which the plant is nonlinear, as shares of the rows' span.
 _SHARES = (0.8, 0.64, 0.5, 0.38, 0.28, 0.2)
-# The noise that the gains are designed for, against the readings'. It is about the share of ν that L takes.
-_EAGERNESS = tuple(10 ** np.arange(-4.5, 0.6, 0.25))
-# How evenly that noise is spread over the states, and not only over those that d and w move.
-_EVENNESS = (0.03, 0.3, 1.0)
 # So many of the gains that strain a plain regulator least get a full design.
 _DESIGNED = 2
-_UNBEARABLE = 3.0
 # Where a reset hides something, the bounds get this much slack, so that the hold can end soon.
 _SLACK_FOR_HOLD = 1.2
 # How many of the observer's time constants a usual run must last. With lags, it must also forget its start.
@@ -108,14 +102,13 @@ class ObservedDesign:
         )
 
     def _in_region(self, request: Request, memory: Memory, slabs: Array) -> _Candidate | None:
-        linear, remainder = self._plant.linearised(self._point, *self._coverage.narrowed(slabs), request.seed)
-        model, n = self.lags.lifted(linear, memory), memory.n_states
-        noise = self._plant.noise(remainder, gaussian_quantile(request.risk and request.risk / n))
+        plant, n, ranked = self._plant, memory.n_states, dict[float, ErrorSystem]()
         constraints = request.constraints.tightened(request.sensor_error)
-        systems = _ranked_by_strain(
-            model, memory, noise, self._plant.data.scale[:n], constraints, self._longest
-        )
-        found = [self._designed(request, system, constraints) for system in systems[:_DESIGNED]]
+        for linear, remainder in plant.linearised(self._point, *self._coverage.narrowed(slabs), request.seed):
+            noise = plant.noise(remainder, gaussian_quantile(request.risk and request.risk / n))
+            system = ErrorSystem(self.lags.lifted(linear, memory), memory, noise, plant.data.scale[:n])
+            ranked |= observers_by_strain(system, constraints, self._longest)
+        found = [self._designed(request, ranked[key], constraints) for key in sorted(ranked)[:_DESIGNED]]
         request.tick()
         return max(filter(None, found), key=lambda candidate: candidate.score, default=None)
 
@@ -135,30 +128,3 @@ class ObservedDesign:
         if core is None:
             return None
         return _Candidate(replace(system, memory=memory), ellipsoids, risk, log_volume(core.P))
-
-
-def _ranked_by_strain(
-    model: LureModel,
-    memory: Memory,
-    noise: NoiseModel,
-    scale: Array,
-    constraints: Constraints,
-    longest: float,
-) -> list[ErrorSystem]:
-    """Observers over a grid of gains, best first. Those that no regulator could bear are left out."""
-    reading = np.sqrt(noise.white**2 + noise.slow**2 + noise.process**2)
-    reading = np.hypot(reading, 0.01 * scale * (reading / scale).max())
-    pushed = np.hypot(noise.process, noise.remainder / noise.quantile) / reading
-    strain_of, ranked = strain(model, model.within_region(memory.extend_constraints(constraints))), []
-    for evenness in _EVENNESS if len(scale) > 1 else (1.0,):
-        shape, tried = reading * np.maximum(pushed / pushed.max(), evenness), []
-        for eagerness in reversed(_EAGERNESS):
-            system = ErrorSystem(model, memory, noise, scale, reading, eagerness * shape)
-            if (observer := system.observer(longest)) is None:
-                break
-            tried.append((strain_of(observer), replace(system, memory=replace(memory, observer=observer))))
-            if len(tried) > 2 and tried[-1][0] > tried[-2][0] > tried[-3][0] and eagerness < 0.3:
-                break
-        ranked += tried
-    bearable = sorted((pair for pair in ranked if pair[0] < _UNBEARABLE), key=lambda pair: pair[0])
-    return list({round(value, 6): system for value, system in bearable}.values())

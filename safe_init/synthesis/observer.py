@@ -6,18 +6,15 @@ amount: the less, the smaller the corrections L ν, but the farther d can take t
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.linalg import LinAlgError, solve_discrete_are, solve_discrete_lyapunov
+from scipy.linalg import solve_discrete_lyapunov
 
 from safe_init._util.arrays import Array
 from safe_init.models.lure import LureModel
 from safe_init.models.memory import Memory
 from safe_init.models.observer import Hold, NoiseModel, Observer
-from safe_init.sets.constraints import Constraints
 
 # Bounds are stated this much above what is computed here, which stops once transients are below `_SETTLED`.
 _MARGIN, _SETTLED = 1.002, 1e-6
@@ -167,7 +164,7 @@ class ErrorSystem:
             fresh.mapped(output),
             start.bounds(self.noise.quantile),
         )
-        rows = _powers(output @ transition[:, :kept], loop, _SETTLED)
+        rows = powers(output @ transition[:, :kept], loop, _SETTLED)
         variances = np.vecdot(rows @ fresh.covariance[:kept, :kept], rows)
         totals = np.abs(rows @ fresh.generators[:kept]).sum(axis=2)
         variances = np.cumsum(variances, axis=0) - variances + np.diag(direct.covariance)
@@ -176,28 +173,6 @@ class ErrorSystem:
         totals += np.abs(rows @ start.generators[:kept]).sum(axis=2)
         worst = _MARGIN * (self.noise.quantile * np.sqrt(np.abs(variances)) + totals).max(axis=0)
         return worst[:n], np.maximum(worst[n:], first[:n])
-
-
-def strain(model: LureModel, limits: Constraints) -> Callable[[Observer], float]:
-    """A quick ranking of observers: the share of the `limits` that their errors take up under a regulator.
-
-    It is the ultimate bound under the best of a few linear-quadratic ones, plus the estimate's own error.
-    """
-    size, faces = model.n_states, limits.normals / limits.slack(model.x_eq, model.u_eq)[:, None]
-    weights, responses = faces.T @ faces / len(faces), []
-    for effort in (0.1, 1.0, 10.0):
-        cost = effort * weights[size:, size:]
-        with suppress(LinAlgError, ValueError):
-            P = solve_discrete_are(model.A, model.B, weights[:size, :size], cost)
-            K = -np.linalg.solve(cost + model.B.T @ P @ model.B, model.B.T @ P @ model.A)
-            responses.append(_powers(faces @ np.vstack([np.eye(size), K]), model.A + model.B @ K, 1e-2))
-
-    def of(observer: Observer) -> float:
-        E, error = observer.corrections, np.abs(faces[:, : len(observer.view)]) @ observer.state_error
-        shares = [np.abs(rows @ E).sum(axis=(0, 2)) + error for rows in responses]
-        return min((float(share.max()) for share in shares), default=np.inf)
-
-    return of
 
 
 def _riccati(A: Array, information: Array, noise: Array) -> Array:
@@ -216,7 +191,7 @@ def _riccati(A: Array, information: Array, noise: Array) -> Array:
     return (noise + noise.T) / 2
 
 
-def _powers(rows: Array, loop: Array, until: float) -> Array:
+def powers(rows: Array, loop: Array, until: float) -> Array:
     """rows · loopᵏ for k from 0 up, until the loop's slowest mode has shrunk by this factor."""
     pole, found = min(np.abs(np.linalg.eigvals(loop)).max(), _SLOWEST_POLE), rows[None]
     while pole ** len(found) > until or len(found) < 2 * len(loop):

@@ -1,0 +1,71 @@
+"""Choosing an observer's gain. A full design for each would take too long, so they are ranked first."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+from scipy.linalg import LinAlgError, solve_discrete_are
+
+from safe_init.models.lure import LureModel
+from safe_init.models.observer import Observer
+from safe_init.sets.constraints import Constraints
+from safe_init.synthesis.observer import ErrorSystem, powers
+
+# The process noise that a gain is designed for, against the readings'. L takes about this share of ν.
+_EAGERNESS = tuple(10 ** np.arange(0.5, -4.6, -0.25))
+# How evenly that noise is spread over the states, and not only over those that d and w move.
+_EVENNESS = (0.03, 0.3, 1.0)
+# A safe set needs a strain below 1 under the best policy, which may do far better than a regulator.
+_UNBEARABLE = 3.0
+
+
+def observers_by_strain(
+    plant: ErrorSystem, constraints: Constraints, longest: float
+) -> dict[float, ErrorSystem]:
+    """The `plant` with each observer on a grid of gains whose memory is at most `longest` steps.
+
+    The keys are their strains, so the least is the most promising. Observers that are alike share a key.
+    """
+    noise, scale, memory = plant.noise, plant.scale, plant.memory
+    reading = np.sqrt(noise.white**2 + noise.slow**2 + noise.process**2)
+    reading = np.hypot(reading, 0.01 * scale * (reading / scale).max())
+    pushed = np.hypot(noise.process, noise.remainder / noise.quantile) / reading
+    strain, found = _strain(plant.model, memory.extend_constraints(constraints)), dict[float, ErrorSystem]()
+    for evenness in _EVENNESS if len(scale) > 1 else (1.0,):
+        shape, strains = reading * np.maximum(pushed / pushed.max(), evenness), []
+        for eagerness in _EAGERNESS:
+            system = replace(plant, reading=reading, process=eagerness * shape)
+            if (observer := system.observer(longest)) is None:
+                break
+            strains.append(round(strain(observer), 2))
+            if strains[-1] < _UNBEARABLE:
+                found.setdefault(strains[-1], replace(system, memory=replace(memory, observer=observer)))
+            if eagerness < 0.3 and strains[-1] >= strains[-2] >= strains[-3]:
+                break
+    return found
+
+
+def _strain(model: LureModel, constraints: Constraints) -> Callable[[Observer], float]:
+    """A quick ranking of observers: the share of the limits that their errors take up under a regulator.
+
+    It is the ultimate bound under the best of a few linear-quadratic ones, plus the estimate's own error.
+    """
+    limits = model.within_region(constraints)
+    size, faces = model.n_states, limits.normals / limits.slack(model.x_eq, model.u_eq)[:, None]
+    # The region is about the estimate itself, so only the constraints lose its error.
+    on_true_state = np.abs(faces) * (np.arange(len(faces)) < len(constraints.b))[:, None]
+    weights, responses = faces.T @ faces / len(faces), []
+    for effort in (0.1, 1.0, 10.0):
+        cost = effort * weights[size:, size:]
+        with suppress(LinAlgError, ValueError):
+            P = solve_discrete_are(model.A, model.B, weights[:size, :size], cost)
+            K = -np.linalg.solve(cost + model.B.T @ P @ model.B, model.B.T @ P @ model.A)
+            responses.append(powers(faces @ np.vstack([np.eye(size), K]), model.A + model.B @ K, 1e-2))
+
+    def of(observer: Observer) -> float:
+        E, error = observer.corrections, on_true_state[:, : len(observer.view)] @ observer.state_error
+        shares = [np.abs(rows @ E).sum(axis=(0, 2)) + error for rows in responses]
+        return min((float(share.max()) for share in shares), default=np.inf)
+
+    return of
