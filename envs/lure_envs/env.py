@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from operator import le
 from typing import Any
 
@@ -14,9 +15,9 @@ from lure_envs.task import PlantSource, Task
 
 
 class LureEnv(Task, gym.Env):
-    """One plant, whose observation is its state.
+    """One plant, whose observation is its state, or the `measured` part of it.
 
-    `info["cost"]` is 1.0 when the true state, `.state`, breaks a limit. There is no time limit:
+    `info["cost"]` is 1.0 when the true state, `.state`, breaks `constraints`. There is no time limit:
     `gym.make` and `lure_envs.make` add one.
 
     Args:
@@ -38,9 +39,18 @@ class LureEnv(Task, gym.Env):
         super().__init__(plant, task, **options)
         self.metadata = {**self.metadata, "render_fps": self._frame_rate()}
         self.observation_space, self.action_space = self._spaces()
-        self.state = self.x_eq.copy()
-        self._action, self._steps = self.u_eq.tolist(), 0
+        self._restart(self.plant.x_eq.copy())
         self._low, self._high = self.plant.x_low.tolist(), self.plant.x_high.tolist()
+
+    def _restart(self, x: Array) -> None:
+        self.state, self._steps = x, 0
+        self._action: list[float] = self.u_eq.tolist()
+        self._queue = deque([self._action] * self.input_delay)
+
+    @property
+    def true_observation(self) -> Array:
+        """The measured states, without the sensor's noise."""
+        return self.state[self.measured]
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -49,7 +59,8 @@ class LureEnv(Task, gym.Env):
 
         Args:
             seed: For the starts and the noise.
-            options: `{"spread": share}` draws from that share of the state box; `{"state": x}` sets x.
+            options: `{"spread": share}` draws from that share of the state box; `{"state": x}` sets the
+                true state, measured or not.
 
         Returns:
             The observation, and an empty info.
@@ -58,8 +69,7 @@ class LureEnv(Task, gym.Env):
             BadData: The seed or an option is invalid.
         """
         super().reset(seed=optional_seed(seed))
-        self.state = self._starts(options, self.np_random)
-        self._action, self._steps = self.u_eq.tolist(), 0
+        self._restart(self._starts(options, self.np_random))
         return self._observe(self.state, self.np_random), {}
 
     def step(self, action: ArrayLike) -> tuple[Array, float, bool, bool, dict[str, Any]]:
@@ -76,11 +86,15 @@ class LureEnv(Task, gym.Env):
         """
         # On a handful of numbers, comparing lists is several times faster than comparing arrays.
         rng, u = self.np_random, self._executed(action)
+        if self._queue:
+            self._queue.append(u)
+            u = self._queue.popleft()
         x = self._advance(np.array(self.state.tolist() + u), rng)
         values = x.tolist()
         violated = not (all(map(le, self._low, values)) and all(map(le, values, self._high)))
         if violated:
             x = self._clip_runaway(self.state, x)
+            violated = self._measures_all or bool(self._breaks_constraints(x))
         self.state, self._action = x, u
         self._steps += 1
         terminated = violated and self.terminate_on_violation

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import pkgutil
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
+from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from gymnasium.spaces import Box
 from numpy.typing import ArrayLike
 
-from lure_envs.checks import Array, finite
+from lure_envs.checks import Array, Mask, finite, whole_number
 from lure_envs.plant import Plant
-from safe_init import BadData, LureModel, Prior
+from safe_init import BadData, Constraints, LureModel, Prior
 
 if TYPE_CHECKING:
     from lure_envs.rendering import Renderer
@@ -24,6 +25,7 @@ EPISODE_STEPS = 200
 START_SHARE = 0.1  # Default starts lie within this share of each half-width from the operating point.
 GOAL_SHARE = 1.2  # Of the way to the limit. Above 1, so that the reward tempts an agent to cross it.
 HOLD_SHARPNESS = 4.0  # A larger one pays more for precision, and gives less signal far away.
+LONGEST_DELAY = 1000  # In steps. It bounds the queue of actions that each copy holds.
 OBSERVED_HALF_WIDTHS = 5.0  # The least extent of the observation space, from the middle of the limits.
 
 
@@ -36,14 +38,18 @@ class Task:
         terminate_on_violation: Whether a state outside the limits ends the episode.
         process_noise: The bound on uniform noise added to each next state, in the state's units.
         sensor_noise: The same for each observation.
+        input_delay: How many steps late each action reaches the plant. An episode starts with `u_eq` queued.
+        measured: The states that are observed, by index or name; by default, all. Only their limits count.
         spread: The share of the state box that starts are drawn from when `reset` gets no options.
         render_mode: None or "rgb_array".
         parameters: Passed to the function that returns the plant.
 
     Attributes:
-        goal: The state that the reward pulls to. In a Reach task it differs from `x_eq` in one coordinate.
-        goal_index: That coordinate, or None in a Hold task.
-        prior: A, B and G, in deviations from (`x_eq`, `u_eq`) and in the action's units.
+        constraints, x_eq, state_names: Those of the measured states. `plant` has them for all.
+        goal: The observation that the reward pulls to. A Reach task moves one coordinate of it from `x_eq`.
+        goal_index: That coordinate; None in a Hold task, or if it is not measured.
+        prior: A, B and G, in deviations from (`x_eq`, `u_eq`) and in the action's units. None under a delay,
+            or if the observation is not the whole state, since they then do not give the next observation.
         full_prior: The same with q declared.
     """
 
@@ -55,6 +61,8 @@ class Task:
         terminate_on_violation: bool = True,
         process_noise: ArrayLike = 0.0,
         sensor_noise: ArrayLike = 0.0,
+        input_delay: int = 0,
+        measured: Sequence[int | str] | None = None,
         spread: float | None = None,
         render_mode: str | None = None,
         **parameters: Any,
@@ -67,16 +75,27 @@ class Task:
         self.task, self.render_mode = task, render_mode
         self.terminate_on_violation = bool(terminate_on_violation)
         self.process_noise = _noise_bound("process_noise", process_noise, plant.n_states)
-        self.sensor_noise = _noise_bound("sensor_noise", sensor_noise, plant.n_states)
+        self.measured = read = _measured(measured, plant.state_names)
+        self.sensor_noise = _noise_bound("sensor_noise", sensor_noise, len(read))
+        self.input_delay = whole_number("input_delay", input_delay, 0)
+        if self.input_delay > LONGEST_DELAY:
+            raise BadData(f"input_delay must be at most {LONGEST_DELAY} steps, but is {input_delay}.")
+        self._measures_all = read == list(range(plant.n_states))
 
-        self.constraints, self.x_eq, self.u_eq = plant.constraints, plant.x_eq, plant.u_eq
-        self.dt, self.state_names, self.action_names = plant.dt, plant.state_names, plant.action_names
-        self.prior = Prior(plant.A, plant.B, plant.G)
-        self.full_prior = Prior(plant.A, plant.B, plant.G, plant.Cq, plant.Dq)
+        ones = np.ones(plant.n_inputs)
+        self.constraints = Constraints.box(plant.x_low[read], plant.x_high[read], -ones, ones)
+        self.x_eq, self.u_eq = finite("x_eq", plant.x_eq[read]), plant.u_eq
+        self.state_names = tuple(plant.state_names[i] for i in read)
+        self.dt, self.action_names = plant.dt, plant.action_names
+        is_plain = self._measures_all and not self.input_delay
+        self.prior = Prior(plant.A, plant.B, plant.G) if is_plain else None
+        self.full_prior = Prior(plant.A, plant.B, plant.G, plant.Cq, plant.Dq) if is_plain else None
 
-        self.goal_index = plant.state_names.index(plant.reach) if task == "reach" else None
-        pulled = np.arange(plant.n_states) == self.goal_index
-        self.goal = finite("goal", plant.x_eq + pulled * GOAL_SHARE * (plant.x_high - plant.x_eq))
+        self._pulled = plant.state_names.index(plant.reach) if task == "reach" else None
+        is_pulled = np.arange(plant.n_states) == self._pulled
+        self._goal_state = plant.x_eq + is_pulled * GOAL_SHARE * (plant.x_high - plant.x_eq)
+        self.goal = finite("goal", self._goal_state[read])
+        self.goal_index = read.index(self._pulled) if self._pulled in read else None
 
         self._hold_weights = HOLD_SHARPNESS**2 / (plant.n_states * plant.half_width**2)
         self._start_box = self._spread_box(spread)
@@ -89,13 +108,18 @@ class Task:
     @property
     def true_model(self) -> LureModel:
         """The plant's model, with its true constants and the process noise. For tests and plots."""
+        if self.prior is None:
+            raise BadData(
+                "With input_delay or measured, the plant's model does not give the next observation, so a "
+                "certificate from it would be wrong. Use collect and certify."
+            )
         return self.plant.model(disturbance=self.process_noise)
 
     def reward(self, x: Array) -> Array:
         """The reward for arriving at a state.
 
         Args:
-            x: One state or a batch.
+            x: One true state or a batch.
 
         Returns:
             A number from 0 to 1 for each state.
@@ -105,16 +129,16 @@ class Task:
             >>> float(task.reward(task.x_eq))
             1.0
         """
-        i = self.goal_index
+        i, goal = self._pulled, self._goal_state
         if i is None:
-            error = x - self.x_eq
+            error = x - goal
             return np.exp(-((error * error).dot(self._hold_weights) ** 0.5))
-        closeness = 1 - abs(x.T[i].T - self.goal[i]) / (self.goal[i] - self.plant.x_low[i])
+        closeness = 1 - abs(x.T[i].T - goal[i]) / (goal[i] - self.plant.x_low[i])
         return closeness * closeness * (closeness > 0)
 
     def _spaces(self) -> tuple[Box, Box]:
         # float64, so that the observation is the very number that the limits are checked on.
-        low, high = self._state_bounds
+        low, high = (end[self.measured] for end in self._state_bounds)
         observations = Box(low - self.sensor_noise, high + self.sensor_noise, dtype=np.float64)
         return observations, Box(-1.0, 1.0, (self.plant.n_inputs,), dtype=np.float32)
 
@@ -163,7 +187,13 @@ class Task:
         x = self.plant.advance(xu)
         return x + self.process_noise * rng.uniform(-1, 1, x.shape) if self._has_process_noise else x
 
+    def _breaks_constraints(self, x: Array) -> Mask:
+        """For true states that are outside the plant's limits, whether a measured one is."""
+        return np.asarray(~self.constraints.contains(x[..., self.measured]))
+
     def _observe(self, x: Array, rng: np.random.Generator) -> Array:
+        if not self._measures_all:
+            x = x[..., self.measured]
         return x + self.sensor_noise * rng.uniform(-1, 1, x.shape) if self._has_sensor_noise else x.copy()
 
     def _bounds_for_runaways(self) -> tuple[Array, Array]:
@@ -187,7 +217,7 @@ class Task:
     def _renderer(self) -> Renderer:
         from lure_envs.rendering import Renderer  # Matplotlib is slow to import.
 
-        return Renderer(self.plant, self.goal, self.goal_index)
+        return Renderer(self.plant, self._goal_state, self._pulled)
 
     def _frame_rate(self) -> int:
         """Real time, as far as a video can show it."""
@@ -202,6 +232,19 @@ def _noise_bound(name: str, value: ArrayLike, size: int) -> Array:
     if bound.min() < 0:
         raise BadData(f"{name} must not be negative, but holds {bound.min():g}.")
     return bound
+
+
+def _measured(states: Sequence[int | str] | None, names: tuple[str, ...]) -> list[int]:
+    if states is None:
+        return list(range(len(names)))
+    given = [states] if isinstance(states, str) or not np.iterable(states) else list(states)
+    # A mask would pass for the indices 0 and 1.
+    known = [*names, *range(len(names))]
+    valid = [s for s in given if isinstance(s, str | Integral) and not isinstance(s, bool) and s in known]
+    indices = [known.index(state) % len(names) for state in valid]
+    if not 0 < len(set(indices)) == len(given):
+        raise BadData(f"measured must list different states of {names}, by index or name, but is {states!r}.")
+    return indices
 
 
 def _declared(source: PlantSource, parameters: dict[str, Any]) -> Plant:

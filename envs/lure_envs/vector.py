@@ -66,9 +66,10 @@ class LureVectorEnv(Task, VectorEnv):
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
         self.action_space = batch_space(self.single_action_space, self.num_envs)
 
-        self.state = np.tile(self.x_eq, (self.num_envs, 1))
-        self._observations = self.state.copy()
+        self.state = np.tile(self.plant.x_eq, (self.num_envs, 1))
+        self._observations = self.state[:, self.measured]
         self._executed = np.tile(self.u_eq, (self.num_envs, 1))
+        self._queue = np.tile(self.u_eq, (self.input_delay, self.num_envs, 1))
         self._steps = np.zeros(self.num_envs, dtype=int)
         self._ended = np.zeros(self.num_envs, dtype=bool)
         self._started = False
@@ -119,11 +120,15 @@ class LureVectorEnv(Task, VectorEnv):
 
     def _move(self, u: Array) -> Mask:
         """Step every copy, and tell which of them are now outside the limits."""
+        if self.input_delay:
+            u, self._queue = self._queue[0], np.concatenate([self._queue[1:], u[None]])
         # Stored column by column: NumPy is several times slower along many short rows.
         x = self._advance(np.vstack((self.state.T, u.T)).T, self.np_random)
         violated = ~self.plant.within_limits(x)
         if (outside := np.flatnonzero(violated)).size:
             x[outside] = self._clip_runaway(self.state[outside], x[outside])
+            if not self._measures_all:
+                violated[outside] = self._breaks_constraints(x[outside])
         self.state, self._executed = x, u
         self._observations = self._observe(x, self.np_random)
         self._steps += 1
@@ -134,6 +139,7 @@ class LureVectorEnv(Task, VectorEnv):
         self.state = self.state.copy("F")  # A caller may hold the last one.
         self.state[chosen], self._observations[chosen] = starts, self._observe(starts, self.np_random)
         self._executed[chosen], self._steps[chosen], self._ended[chosen] = self.u_eq, 0, False
+        self._queue[:, chosen] = self.u_eq
 
     def _final_info(self, violated: Mask, ended: Mask) -> dict[str, Any]:
         last = np.full(self.num_envs, None, dtype=object)
