@@ -99,7 +99,7 @@ def collect(
         ended = failed or truncated
         if excitation:
             u = actuator.read(info["shield"]["executed"] if shielded else action)
-            ended |= excitation.observe(x, u, x_next, failed)
+            ended |= excitation.observe(u, x_next, failed)
         x = x_next
     abandon_episodes(env)  # So that the caller may reset.
     return recorder.archive

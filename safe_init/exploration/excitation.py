@@ -5,15 +5,27 @@ limits, nothing covers better. A *tracking episode* steers to one random target 
 random actions on the way, and so does what a wider reset would. The more states that tracking reaches and the
 resets do not, the more of the steps it gets. Every size is relative to the action bounds or to the states
 seen, so units do not matter.
+
+Nor does the sampling rate. On a plant that barely moves in a step, each action is held for several, and all
+the numbers of steps below count such *holds*.
 """
 
 import math
+from collections import deque
 
 import numpy as np
 
 from safe_init._util.arrays import Array, show
 from safe_init.errors import BadData
 from safe_init.exploration.history import BoxScaling, ExplorationHistory
+from safe_init.exploration.linear_fit import (
+    INPUT_LAGS,
+    STATE_LAGS,
+    LinearFit,
+    can_fit_lags,
+    lagged_size,
+    needs_lags,
+)
 from safe_init.exploration.lq_tracker import LQTracker
 from safe_init.sets.constraints import Constraints
 from safe_init.wrappers.signals import Actuator
@@ -40,6 +52,12 @@ _FAILURE_RATE = 1 / 150
 _REACH_GAIN, _LEAST_STEP_SIZE = (0.7, 4.0), 0.1
 # A failure within this many steps of a reset is put down to the start, and does not lower the gain.
 _SETTLING_STEPS = 10
+# Actions are held on a plant that takes more than this many steps to respond. The hold is then halved or
+# doubled until the response takes a number of holds in the range. Longer holds stand out of the noise better,
+# but steer more coarsely.
+_SLOW_RESPONSE, _HOLDS_TO_RESPOND = 16, (2, 8)
+# The longest hold, in steps. It stops the doubling on a plant that never responds.
+_LONGEST_HOLD = 64
 
 
 class Excitation:
@@ -55,35 +73,55 @@ class Excitation:
         self._steps = self._tracking_steps = self._next_refit = self._failures = 0
         self._tracking_share, self._reach_gain = 0.5, 1.0
         self._tracker: LQTracker | None = None
+        self._hold = self._next_hold = 1
+        self._has_lags = False
 
     def begin(self, x: Array) -> None:
+        if self._next_hold != self._hold:
+            self._hold, self._tracker, self._next_refit = self._next_hold, None, 0
+            self._history.transitions.clear()
         self._history.starts.append(x)
+        self._states, self._recent_actions = deque[Array]([], 1 + STATE_LAGS), deque[Array]([], INPUT_LAGS)
+        self._held: list[Array] = []
         self._episode_steps = self._remaining = 0
         self._is_tracking = self._tracking_steps < self._tracking_share * self._steps
 
     def act(self, x: Array) -> Array:
+        if not self._held:
+            self._states.appendleft(x)
+            self._action = self._choose(x)
+        return self._action
+
+    def observe(self, u: Array, x_next: Array, failed: bool) -> bool:
+        """Take note of a step under the executed action u, and tell whether to end the episode."""
+        self._held.append(u)
+        is_whole = len(self._held) == self._hold
+        if not (is_whole or failed):
+            return False
+        x, u, self._held = self._states[0], np.mean(self._held, axis=0) if self._hold > 1 else u, []
+        self._recent_actions.appendleft(self._actions.scale(u))
+        if np.isfinite(x_next).all():
+            if is_whole:
+                self._history.transitions.append((x, u, x_next, self._episode_steps))
+            if failed:
+                self._history.failures.append(x_next)
+        self._steps += 1
+        self._episode_steps += 1
+        if self._is_tracking:
+            return self._observe_tracking(x, x_next, failed) or self._next_hold != self._hold
+        return self._episode_steps >= _SHORT_EPISODE
+
+    def _choose(self, x: Array) -> Array:
         u = self._random_point(len(self._actions.low))
         if self._is_tracking and self._remaining <= 0:
             self._begin_segment(len(x))
         if self._is_tracking and self._tracker:
-            x_scaled = self._box.scale(x)
+            s = self._model.state(self._box.scale(np.array(self._states)), self._earlier_actions())
             if self._rng.random() > self._random_share:
-                u = self._tracker.track(x_scaled, self._target, self._remaining)
-            u = self._tracker.restrain(x_scaled, u, self._reach * self._reach_gain)
+                u = self._tracker.track(s, self._target, self._remaining)
+            u = self._tracker.restrain(s, u, self._reach * self._reach_gain)
             self._remaining -= 1
         return self._actions.unscale(u)
-
-    def observe(self, x: Array, u: Array, x_next: Array, failed: bool) -> bool:
-        """Take note of a step, and tell whether to end the episode."""
-        self._steps += 1
-        self._episode_steps += 1
-        if np.isfinite(x_next).all():
-            self._history.transitions.append((x, u, x_next))
-            if failed:
-                self._history.failures.append(x_next)
-        if self._is_tracking:
-            return self._observe_tracking(x, x_next, failed)
-        return self._episode_steps >= _SHORT_EPISODE
 
     def _observe_tracking(self, x: Array, x_next: Array, failed: bool) -> bool:
         self._tracking_steps += 1
@@ -118,12 +156,32 @@ class Excitation:
         """Fit the tracker afresh, and share out the steps between short and tracking episodes."""
         history = self._history
         self._next_refit = self._steps + 30 + self._steps // 10
-        x, u, x_next = map(np.array, zip(*history.transitions, strict=True))
+        x, u, x_next, time = map(np.array, zip(*history.transitions, strict=True))
         self._box = history.box_to_fill(x)
-        self._tracker = LQTracker(self._box.scale(x), self._actions.scale(u), self._box.scale(x_next))
+        x, u, x_next = self._box.scale(x), self._actions.scale(u), self._box.scale(x_next)
+        has_long_runs = can_fit_lags(x, u, time)
+        can_lag = has_long_runs and lagged_size(x.shape[1], u.shape[1]) <= MAX_TRACKED_STATES
+        self._has_lags = self._has_lags or (can_lag and needs_lags(x, u, x_next, time))
+        self._model = LinearFit(x, u, x_next, time if can_lag and self._has_lags else None)
+        self._tracker = LQTracker(self._model)
+        if has_long_runs:  # Until then, a delay may pass for a slow plant.
+            self._choose_hold()
         # With no limit in sight, the starts are the one hint of where the data is wanted.
         most = _TRACKING_SHARE[1] if history.has_met_limits else 0.5
         self._tracking_share = min(max(2 * history.share_beyond_starts(), _TRACKING_SHARE[0]), most)
+        if self._has_lags or self._hold > 1:  # Short episodes show neither a delay nor a slow response.
+            self._tracking_share = _TRACKING_SHARE[1]
+
+    def _choose_hold(self) -> None:
+        """It changes at the next reset, since a fit is to holds of one length."""
+        fewest, most = _HOLDS_TO_RESPOND
+        if not self._model.responds_within(most if self._hold > 1 else _SLOW_RESPONSE):
+            self._next_hold = min(2 * self._hold, _LONGEST_HOLD)
+        elif self._hold > 1 and self._model.responds_within(fewest):
+            self._next_hold = self._hold // 2
+
+    def _earlier_actions(self) -> Array:
+        return np.array(self._recent_actions).reshape(-1, len(self._actions.low))
 
     def _random_point(self, size: int) -> Array:
         """Uniform on [−1, 1], but for a share that lies on each bound."""

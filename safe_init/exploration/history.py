@@ -36,12 +36,13 @@ class BoxScaling:
 class ExplorationHistory:
     """The latest transitions, starts, states passed while tracking, and states at which episodes failed.
 
-    `limits` has the known lower and upper limits of the state in its two rows.
+    A transition is (x, u, x⁺, its step within the episode). `limits` has the known lower and upper limits of
+    the state in its two rows.
     """
 
     def __init__(self, limits: Array) -> None:
         self._limits = limits
-        self.transitions: deque[tuple[Array, Array, Array]] = deque(maxlen=_WINDOW)
+        self.transitions: deque[tuple[Array, Array, Array, int]] = deque(maxlen=_WINDOW)
         self.starts, self.tracked, self.failures = (deque[Array](maxlen=_WINDOW) for _ in range(3))
 
     @property

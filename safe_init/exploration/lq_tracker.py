@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from safe_init._util.arrays import Array
+from safe_init.exploration.linear_fit import LinearFit
 
 # The gain for this horizon stands for all longer ones. A longer one suits slower plants, and costs time.
 _LONGEST_HORIZON = 100
@@ -25,30 +26,26 @@ _LEAST_ROOM = 0.02
 class LQTracker:
     """Finite-horizon LQ control, in coordinates in which the states' box and the actions' are both [−1, 1].
 
-    The model is s⁺ = F s + B u on s = (x, 1, target), and `gains[k]` applies when k + 1 steps remain.
+    s is the state of the `LinearFit`. `gains[k]` acts on (s, target), when k + 1 steps remain.
     """
 
-    def __init__(self, x: Array, u: Array, x_next: Array) -> None:
-        n, m = x.shape[1], u.shape[1]
-        regressors = np.hstack([x, np.ones((len(x), 1)), u])
-        change = np.linalg.lstsq(regressors, x_next - x, rcond=1e-9)[0].T
-        F, B = np.eye(2 * n + 1), np.zeros((2 * n + 1, m))
-        F[:n, : n + 1] += change[:, : n + 1]
-        B[:n] = change[:, n + 1 :]
+    def __init__(self, model: LinearFit) -> None:
+        n, size = model.n_states, len(model.F)
+        F, B = np.eye(size + n), np.pad(model.B, ((0, n), (0, 0)))
+        F[:size, :size] = model.F
         self.gains = _riccati(F, B, n, _ACTION_COST)
         # A backup policy has the longest horizon, and its target is zero, the middle of the box.
-        self._backup_gains = np.array([_riccati(F, B, n, cost)[-1][:, : n + 1] for cost in _BACKUP_COSTS])
-        F, B = F[: n + 1, : n + 1], B[: n + 1]
-        predictions = np.array([_prediction_matrix(F + B @ K, K) for K in self._backup_gains])
+        self._backup_gains = np.array([_riccati(F, B, n, cost)[-1][:, :size] for cost in _BACKUP_COSTS])
+        F, B = model.F, model.B
+        predictions = np.array([_prediction_matrix(F + B @ K, K, n) for K in self._backup_gains])
         self._free_response, self._forced_response = predictions @ F, predictions @ B
 
-    def track(self, x: Array, target: Array, remaining: int) -> Array:
+    def track(self, s: Array, target: Array, remaining: int) -> Array:
         """The action that leads towards `target`, to arrive in `remaining` steps."""
-        return _saturate(self.gains[min(remaining, len(self.gains)) - 1] @ np.concatenate([x, [1.0], target]))
+        return _saturate(self.gains[min(remaining, len(self.gains)) - 1] @ np.concatenate([s, target]))
 
-    def restrain(self, x: Array, u: Array, reach: float) -> Array:
+    def restrain(self, s: Array, u: Array, reach: float) -> Array:
         """u, moved towards a backup action until that backup's path after it stays within ±`reach`."""
-        s = np.append(x, 1.0)
         backups = _saturate(self._backup_gains @ s)
         paths = self._free_response @ s + np.matvec(self._forced_response, backups)
         shifts = np.matvec(self._forced_response, u - backups)
@@ -60,7 +57,7 @@ class LQTracker:
 
 
 def _riccati(F: Array, B: Array, n: int, action_cost: float) -> list[Array]:
-    error = np.hstack([np.eye(n), np.zeros((n, 1)), -np.eye(n)])
+    error = np.hstack([np.eye(n), np.zeros((n, len(F) - 2 * n)), -np.eye(n)])
     Q, R = error.T @ error, action_cost * np.eye(B.shape[1])
     P, gains = _TERMINAL_COST * Q, list[Array]()
     # A mode that grows and cannot be steered makes P grow too; longer horizons are then of no use.
@@ -71,10 +68,9 @@ def _riccati(F: Array, B: Array, n: int, action_cost: float) -> list[Array]:
     return gains
 
 
-def _prediction_matrix(closed_loop: Array, K: Array) -> Array:
-    """The map from (x, 1) to the states and actions of the next steps under K."""
-    n = len(closed_loop) - 1
-    blocks = [np.vstack([np.eye(n, n + 1), K])]
+def _prediction_matrix(closed_loop: Array, K: Array, n: int) -> Array:
+    """The map from s to the n states and actions of the next steps under K."""
+    blocks = [np.vstack([np.eye(n, len(closed_loop)), K])]
     while len(blocks) < _PREDICTED_STEPS:
         blocks.append(blocks[-1] @ closed_loop if np.abs(blocks[-1]).max() < 1e6 else blocks[-1])
     return np.vstack(blocks)

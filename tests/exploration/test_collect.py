@@ -3,6 +3,8 @@ import numpy as np
 import pytest
 
 import safe_init as si
+from tests.oracles.rig_env import RigEnv
+from tests.oracles.rigs import CART, PENDULUM
 from tests.wrappers.plants import certificate, cubic, rows
 
 UPRIGHT = si.Constraints.box([-0.5, -2], [0.5, 2], -2, 2)
@@ -73,6 +75,32 @@ def test_a_plant_that_nothing_stops_is_not_followed_away(env):
     archive = si.collect(env, 2000, seed=0)
     assert (len(archive), archive.skipped) == (2000, 0)
     assert (abs(archive.x) <= 1).all(axis=1).mean() > 0.3
+
+
+@pytest.mark.parametrize("plant", [CART, PENDULUM], ids=["cart", "pendulum"])
+@pytest.mark.parametrize(
+    ("flaws", "steps"),
+    [
+        ({"dt": 0.002, "sensor": 0.01}, 20_000),
+        ({"dt": 0.02, "delay": 5, "sensor": 0.003}, 3000),
+        ({"measured": (0,), "sensor": 0.003}, 2000),
+    ],
+    ids=["fast", "delayed", "position"],
+)
+def test_a_rig_is_covered_from_narrow_resets(plant, flaws, steps):
+    rig = plant.but(start_spread=0.1, **flaws)
+    archive = si.collect(RigEnv(rig), steps, within=rig.constraints, seed=0)
+    assert filled_cells(np.c_[archive.x, archive.u], np.r_[np.array(rig.reach)[rig.read], 1], 5) > 0.75
+    assert (~rig.constraints.contains(archive.x_next)).sum() < 40
+    changes = np.diff(archive.u[:, 0])[(archive.x[1:] == archive.x_next[:-1]).all(axis=1)]
+    assert min((changes > 1.6).sum(), (changes < -1.6).sum()) >= 5
+    if rig.dt < 0.01:
+        assert (changes == 0).mean() > 0.75
+
+
+def test_an_ordinary_plant_needs_no_memory():
+    archive = si.collect(RigEnv(CART.but(start_spread=0.1)), 2000, within=CART.constraints, seed=0)
+    assert not si.certify(archive, CART.constraints).has_memory
 
 
 def test_units_do_not_matter():
