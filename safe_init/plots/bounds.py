@@ -3,11 +3,12 @@
 import numpy as np
 from matplotlib.axes import Axes
 
-from safe_init._util.arrays import Array
+from safe_init._util.arrays import Array, Mask
 from safe_init.certificate import Certificate
 from safe_init.data.archive import Archive
 from safe_init.errors import BadData
 from safe_init.plots import style
+from safe_init.plots.residuals import column_names, covered_steps, predicting_core, residual_bounds
 from safe_init.sets.ellipsoid import from_unit_ball, half_widths
 
 
@@ -15,6 +16,8 @@ def plot_channel(
     certificate: Certificate, archive: Archive | None = None, *, channel: int = 0, ax: Axes | None = None
 ) -> Axes:
     """Draw one channel's part of the residual against q, within ±(L ‖q‖ + the disturbance's part).
+
+    With memory, each step is predicted from the rows before it, and q may hold earlier values.
 
     Args:
         certificate: Whose bound to draw.
@@ -26,34 +29,35 @@ def plot_channel(
         The axes.
 
     Raises:
-        BadData: There is no such channel, or the archive has other sizes.
+        BadData: There is no such channel, or the archive does not suit `Certificate.check`.
 
     Example:
         >>> from matplotlib.figure import Figure
         >>> plot_channel(certificate, ax=Figure().add_subplot()).get_title()
         'Channel 0: |φ| ≤ 0.05 ‖q‖'
     """
-    model = certificate.at_start.model
+    core = predicting_core(certificate)
+    model, G = core.model, core.model.G[: certificate.n_states]
     i = style.position("channel", channel, [str(i) for i in range(model.n_channels)])
-    ax, root = style.axes_or_new(ax), from_unit_ball(certificate.at_start.P)
+    ax, root = style.axes_or_new(ax), from_unit_ball(core.P)
     Q = np.hstack([model.Cq[i], model.Dq[i]])
     inverse = _left_inverse(certificate)
-    slack = np.abs(inverse[i]) @ model.disturbance
-    widest = np.linalg.norm(Q @ np.vstack([root, certificate.at_start.K @ root]), 2) or 1.0
+    slack = np.abs(inverse[i]) @ residual_bounds(certificate)
+    widest = np.linalg.norm(Q @ np.vstack([root, core.K @ root]), 2) or 1.0
     corners = np.array([-widest if len(Q) == 1 else 0, 0, widest])
 
-    steps = _checked_steps(certificate, archive)
-    if steps is not None and not _is_identifiable(model.G, inverse, i):
+    steps = covered_steps(certificate, archive)
+    if steps is not None and not _is_identifiable(G, inverse, i):
         _note(ax, "No data shown: other channels\nact along the same direction.")
-    elif archive is not None and steps is not None:
-        q = np.hstack([steps.x - model.x_eq, steps.u - model.u_eq]) @ Q.T
+    elif steps is not None:
+        q = np.hstack([steps.z - model.x_eq, steps.u - model.u_eq]) @ Q.T
         q = q[:, 0] if len(Q) == 1 else np.linalg.norm(q, axis=1)
-        _scatter_steps(ax, certificate, archive, q, _residual(certificate, steps) @ inverse[i])
+        _scatter_steps(ax, q, steps.residual @ inverse[i], steps.fits)
         corners = np.array([min(q.min(), 0), 0, max(q.max(), 0)])
     _draw_band(ax, corners, model.lipschitz[i] * np.abs(corners) + slack)
 
-    names = np.array(certificate.state_names + certificate.action_names)
-    targets = ", ".join(names[: model.n_states][model.G[:, i] != 0])
+    names = np.array(column_names(certificate))
+    targets = ", ".join(names[: len(G)][G[:, i] != 0])
     argument = f"{'q' if len(Q) == 1 else '‖q‖'}, from {', '.join(names[Q.any(axis=0)])}"
     return style.finish(
         ax, f"Channel {i}: |φ| ≤ {model.lipschitz[i]:.3g} ‖q‖", argument, f"residual of {targets}"
@@ -65,6 +69,10 @@ def plot_disturbance(
 ) -> Axes:
     """Draw the part of one state's residual that no channel accounts for, step by step, within ±w̄.
 
+    With memory, each step is predicted from the rows before it. With an observer the residual is the
+    innovation, which has the sensor's noise in it. Its bound is a tilted box, so a point within this band may
+    still be outside the model.
+
     Args:
         certificate: Whose bound to draw.
         archive: Transitions to draw as points. Those that do not fit the model are marked.
@@ -75,23 +83,24 @@ def plot_disturbance(
         The axes.
 
     Raises:
-        BadData: There is no such state, or the archive has other sizes.
+        BadData: There is no such state, or the archive does not suit `Certificate.check`.
 
     Example:
         >>> from matplotlib.figure import Figure
         >>> plot_disturbance(certificate, state="x0", ax=Figure().add_subplot()).get_ylabel()
         'residual of x0'
     """
-    model = certificate.at_start.model
+    model = predicting_core(certificate).model
     j = style.position("state", state, certificate.state_names)
-    ax, steps = style.axes_or_new(ax), _checked_steps(certificate, archive)
-    if archive is not None and steps is not None:
-        residual = _residual(certificate, steps)[:, j]
-        allowed = model.channel_bounds(steps.x, steps.u) @ np.abs(model.G[j])
+    ax, steps = style.axes_or_new(ax), covered_steps(certificate, archive)
+    if steps is not None:
+        residual = steps.residual[:, j]
+        allowed = model.channel_bounds(steps.z, steps.u) @ np.abs(model.G[j])
         rest = residual - np.clip(residual, -allowed, allowed)
-        _scatter_steps(ax, certificate, archive, np.arange(len(steps), dtype=float), rest)
-    _draw_band(ax, np.array([0, 1 if steps is None else len(steps)]), np.full(2, model.disturbance[j]))
-    title = f"Disturbance: |w| ≤ {model.disturbance[j]:.3g}"
+        _scatter_steps(ax, np.arange(len(rest), dtype=float), rest, steps.fits)
+    bound, has_observer = residual_bounds(certificate)[j], certificate.memory and certificate.memory.observer
+    _draw_band(ax, np.array([0, 1 if steps is None else len(steps.z)]), np.full(2, bound))
+    title = f"{'Innovation: |ν|' if has_observer else 'Disturbance: |w|'} ≤ {bound:.3g}"
     return style.finish(ax, title, "steps within the region", f"residual of {certificate.state_names[j]}")
 
 
@@ -139,23 +148,10 @@ def plot_slope_density(certificate: Certificate, *, channel: int = 0, ax: Axes |
     )
 
 
-def _checked_steps(certificate: Certificate, archive: Archive | None) -> Archive | None:
-    """The steps within the model's limits, or None if there are none."""
-    style.check_sizes(certificate, archive)
-    if archive is None or certificate.at_start.model.continuous:
-        return None
-    return archive[archive.within(certificate.limits)] or None
-
-
-def _residual(certificate: Certificate, steps: Archive) -> Array:
-    return steps.x_next - certificate.at_start.model.predict(steps.x, steps.u)
-
-
 def _left_inverse(certificate: Certificate) -> Array:
     """A left inverse of G that gives most weight to the states with the least disturbance."""
-    model = certificate.at_start.model
-    noise = np.maximum(model.disturbance, 1e-6 * half_widths(certificate.at_start.P))
-    G = model.G / noise[:, None]
+    noise = np.maximum(residual_bounds(certificate), 1e-6 * half_widths(certificate.at_start.P))
+    G = certificate.at_start.model.G / noise[:, None]
     lengths = np.where(G.any(axis=0), np.linalg.norm(G, axis=0), 1.0)
     return np.linalg.pinv(G / lengths) / lengths[:, None] / noise
 
@@ -165,9 +161,8 @@ def _is_identifiable(G: Array, inverse: Array, channel: int) -> bool:
     return bool(inverse[channel] @ G[:, channel] > 1 - 1e-6)
 
 
-def _scatter_steps(ax: Axes, certificate: Certificate, archive: Archive, x: Array, y: Array) -> None:
-    """Draw a point for each step within the model's limits, and mark those that do not fit the model."""
-    fits = certificate.check(archive)[archive.within(certificate.limits)]
+def _scatter_steps(ax: Axes, x: Array, y: Array, fits: Mask) -> None:
+    """Draw a point for each step, and mark those that do not fit the model."""
     style.scatter(ax, x[fits], y[fits], label="data")
     style.scatter(ax, x[~fits], y[~fits], f"outside the model ({(~fits).sum():,})", style.MISFIT, alpha=1.0)
 

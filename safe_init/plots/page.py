@@ -15,6 +15,7 @@ from safe_init.certificate import Certificate
 from safe_init.data.archive import Archive
 from safe_init.plots import style
 from safe_init.plots.bounds import plot_channel, plot_disturbance, plot_slope_density
+from safe_init.plots.residuals import residual_bounds
 from safe_init.plots.sets import plot_safe_set
 from safe_init.sets.ellipsoid import half_widths
 
@@ -22,7 +23,7 @@ _MOST_OF_A_KIND = 8
 
 # In inches.
 _PANEL, _AXES_CORNER, _AXES_SIZE = np.array([[4.1, 3.9], [0.9, 1.1], [3.0, 2.45]])
-_LINE_HEIGHT = 0.145
+_LINE_HEIGHT = 0.16
 _LETTERS_PER_INCH = 13.5
 
 
@@ -37,7 +38,7 @@ def plot_certificate(certificate: Certificate, archive: Archive | None = None) -
         A figure that pyplot does not manage. Save it with `.savefig`.
 
     Raises:
-        BadData: The archive has other sizes.
+        BadData: The archive does not suit `Certificate.check`.
 
     Example:
         >>> plot_certificate(certificate).savefig("certificate.png", dpi=30)
@@ -87,7 +88,7 @@ def _noisiest(certificate: Certificate, archive: Archive | None) -> list[int]:
     if archive is None or certificate.at_start.model.continuous:
         return []
     model = certificate.at_start.model
-    share = model.disturbance / half_widths(certificate.at_start.P)
+    share = residual_bounds(certificate) / half_widths(certificate.at_start.P)
     unseen = [int(j) for j in np.argsort(-share) if not model.G[j].any()]
     return [j for j in unseen if share[j] > 1e-4][:3] or unseen[: 0 if model.n_channels else 1]
 

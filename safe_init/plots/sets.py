@@ -28,7 +28,7 @@ def plot_safe_set(
 
     A point inside a projection is safe for some values of the other states, not for all. If the two states
     move nearly as one, as a signal and its lagged copy do, the vertical axis is their difference. A plant
-    with one state is drawn against its first action.
+    with one state is drawn against its first action. With memory, the sets are those of an episode's start.
 
     Args:
         certificate: Whose sets to draw.
@@ -63,8 +63,12 @@ def plot_safe_set(
     ax.fill(*(centre + ellipse).T, fill=False, ec=style.ELLIPSOID, lw=1.8, label="ellipsoid", zorder=4)
     safe = np.vstack([safe, ellipse])
     _draw_surroundings(ax, certificate, archive, np.pad(view, ((0, 0), (0, certificate.n_inputs))), safe)
-    title = "Safe set" if len(root) == 2 else "Safe set, seen along the other states"
+    title = _title(certificate) + ("" if len(root) == 2 else ", seen along the other states")
     return style.finish(ax, title, *labels)
+
+
+def _title(certificate: Certificate) -> str:
+    return "Safe starts" if certificate.has_memory else "Safe set"
 
 
 def _view(certificate: Certificate, root: Array, i: int, j: int) -> tuple[Array, tuple[str, str]]:
@@ -88,7 +92,7 @@ def _plot_one_state(certificate: Certificate, archive: Archive | None, ax: Axes)
     allowed = np.array(certificate.limits.bounds())[:, 1] - certificate.u_eq[0]
     actions = np.where(np.isfinite(allowed), allowed, _units(certificate)[1] * np.array([-1, 1]))
     _draw_surroundings(ax, certificate, archive, np.eye(2, 1 + certificate.n_inputs), np.c_[safe, actions])
-    return style.finish(ax, "Safe set", certificate.state_names[0], certificate.action_names[0])
+    return style.finish(ax, _title(certificate), certificate.state_names[0], certificate.action_names[0])
 
 
 def _draw_surroundings(

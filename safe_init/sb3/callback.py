@@ -2,13 +2,16 @@
 
 from stable_baselines3.common.callbacks import BaseCallback
 
+from safe_init.wrappers.layers import of_shields
+
 
 class ShieldCallback(BaseCallback):
     """Logs `shield/violations`, `shield/interventions` and `shield/unexplained`, as totals over all copies.
 
     A violation is a step with `info["cost"] > 0`, or one in which the shield sees a constraint broken. Only
     what the environment reports is logged: without a shield there are no interventions to count, and without
-    `cost` either, no violations.
+    `cost` either, no violations. Under a certificate with an observer, noise may carry a reading past a
+    limit that the true state keeps, so there `cost` alone counts wherever it is given.
 
     Args:
         verbose: As for any SB3 callback.
@@ -29,12 +32,18 @@ class ShieldCallback(BaseCallback):
     def __init__(self, verbose: int = 0) -> None:
         super().__init__(verbose)
         self.totals: dict[str, int] = {}
+        self._readings_are_noisy = False
+
+    def _on_training_start(self) -> None:
+        memories = [certificate.memory for certificate in of_shields(self.training_env, "certificate")]
+        self._readings_are_noisy = any(memory and memory.observer for memory in memories)
 
     def _on_step(self) -> bool:
         for info in self.locals["infos"]:
             report = info.get("shield", {})
             if report or "cost" in info:
-                self._count("violations", info.get("cost", 0) > 0 or report.get("violated", False))
+                is_seen = report.get("violated", False) and not (self._readings_are_noisy and "cost" in info)
+                self._count("violations", info.get("cost", 0) > 0 or is_seen)
             if report:
                 self._count("interventions", report["intervened"])
                 self._count("unexplained", not report["explained"])

@@ -45,7 +45,9 @@ def check_same_shield(env: Any, certificate: Certificate) -> None:
 
     def promise(source: Certificate) -> list[Any]:
         document = to_document(source)
-        return [document[key] for key in ("model", "constraints", "sensor_error", "P", "polytope")]
+        return [
+            document.get(key) for key in ("model", "constraints", "sensor_error", "P", "polytope", "memory")
+        ]
 
     others = [other for other in of_shields(env, "certificate") if other is not certificate]
     if any(promise(other) != promise(certificate) for other in others):
