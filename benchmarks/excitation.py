@@ -1,6 +1,6 @@
 """The safe set that `certify` finds from the default excitation of `collect`, and from white noise.
 
-python benchmarks/excitation.py
+python -m benchmarks.excitation
 """
 
 from collections.abc import Iterator
@@ -11,8 +11,16 @@ import numpy as np
 
 import lure_envs
 import safe_init as si
+from tests.oracles.rig_env import RigEnv
+from tests.oracles.rigs import CART, PENDULUM
 
 UPRIGHT = si.Constraints.box([-0.5, -2], [0.5, 2], -2, 2)
+FLAWS = {
+    "2 ms steps, 1% noise": ({"dt": 0.002, "sensor": 0.01}, 20_000),
+    "50 ms steps, 1% noise": ({"sensor": 0.01}, 3000),
+    "20 ms steps, a delay of 5, 0.3% noise": ({"dt": 0.02, "delay": 5, "sensor": 0.003}, 3000),
+    "50 ms steps, position alone, 0.3% noise": ({"measured": (0,), "sensor": 0.003}, 3000),
+}
 
 
 class Case(NamedTuple):
@@ -58,6 +66,16 @@ def outcome(case: Case, policy: Any, seed: int) -> str:
     return f"{certificate.contains(states).mean():.3f} ({violations})"
 
 
+def on_rigs(seed: int) -> None:
+    print(f"\n{'':42} {'cart':>14} {'pendulum':>14}")
+    for name, (flaws, steps) in FLAWS.items():
+        rigs = [plant.but(start_spread=0.1, **flaws) for plant in (CART, PENDULUM)]
+        both = [
+            Case(name, RigEnv(rig), steps, rig.constraints, {"within": rig.constraints}, {}) for rig in rigs
+        ]
+        print(f"{name:42}", *(f"{outcome(case, None, seed):>14}" for case in both), flush=True)
+
+
 def main(seed: int = 0) -> None:
     print("The safe set's share of the state limits (violations while collecting)")
     print(f"{'':36} {'default':>14} {'white noise':>14}")
@@ -66,6 +84,7 @@ def main(seed: int = 0) -> None:
         space.seed(seed)
         default, white = outcome(case, None, seed), outcome(case, lambda _, space=space: space.sample(), seed)
         print(f"{case.name:36} {default:>14} {white:>14}", flush=True)
+    on_rigs(seed)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Seeded PPO on a plant with a delay and noisy sensors, from `collect` on. Violations are the true state's.
 
-python benchmarks/seeded_through_noise.py [--steps 30000] [--seeds 3]
+python benchmarks/seeded_through_noise.py [--steps 80000] [--seeds 3]
 """
 
 import argparse
@@ -52,7 +52,7 @@ def run(seed: int, steps: int) -> str:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=30_000)
+    parser.add_argument("--steps", type=int, default=80_000)
     parser.add_argument("--seeds", type=int, default=3)
     arguments = parser.parse_args()
     torch.set_num_threads(1)
