@@ -10,6 +10,7 @@ from safe_init._util.arrays import Array
 from safe_init.data.archive import Archive
 from safe_init.data.trajectories import Trajectories
 from safe_init.learning.episodes import find_episode_effects
+from safe_init.learning.hidden_dynamics import HiddenDynamics
 from safe_init.learning.identification import Fit
 from safe_init.learning.normalized_data import NormalizedData, some_rows
 from safe_init.learning.regression.kernel import whitening
@@ -51,6 +52,8 @@ class DenoisedPlant:
         self.limits = self.lags.limits(limits)
         self.data = NormalizedData.of(derived, self.limits, derived.within(self.limits))
         self._from_columns = np.linalg.inv(self.lags.differenced(np.eye(len(columns))))
+        self._driven = self._driven_by_actions(archive, limits)
+        self._effects: dict[bytes, tuple[Array, list[str]]] = {}
 
     @property
     def nonlinear_columns(self) -> list[int]:
@@ -84,6 +87,7 @@ class DenoisedPlant:
         steps = self._steps(terms)
         doubt = _STANDARD_ERRORS * self._deviations(terms) + RESOLUTION * self._scale[:n]
         doubt += np.c_[np.ones(len(probes)), np.abs(probes)] @ self._episode_effects(origin)[0]
+        doubt += self._driven
         size, choices = self.lags.n_states, [_minimax(probes, steps)]
         if self.lags.depth and self.nonlinear_columns:
             local = self.jacobian(origin)[:n, :size].T * data.scale[:n]
@@ -111,8 +115,20 @@ class DenoisedPlant:
         )
 
     def findings(self, point: Array) -> list[str]:
-        """In words, each error that belongs to an episode and is covered by the remainder."""
-        return self._episode_effects(self.data.from_plant(point))[1]
+        """In words, each error that is not noise, and is covered by the remainder."""
+        driven = [
+            f"earlier actions still drive the error of {name}, so the bound allows for the most they can add"
+            for name in np.array(self._names)[self._driven > 0]
+        ]
+        return driven + self._episode_effects(self.data.from_plant(point))[1]
+
+    def _driven_by_actions(self, archive: Archive, limits: Constraints) -> Array:
+        """The most that actions can add to each state's error, by lags that the search did not reach."""
+        fit, read = self.fit, NormalizedData.of(archive, limits, archive.within(limits))
+        _, rows, own = np.intersect1d(read.index, fit.series.rows, return_indices=True)
+        hidden = HiddenDynamics(read, rows, fit.innovations.white[own] * fit.filter.deviation)
+        gains = [hidden.drive(state).gains.sum() for state in range(fit.series.n)]
+        return np.asarray(gains * fit.series.scale[: fit.series.n])
 
     def _without_wild_corners(
         self, H: Array, h: Array, rows: Array, origin: Array, rng: np.random.Generator
@@ -166,10 +182,6 @@ class DenoisedPlant:
                 findings += found.findings
             self._effects[key] = np.transpose(bounds), findings
         return self._effects[key]
-
-    @cached_property
-    def _effects(self) -> dict[bytes, tuple[Array, list[str]]]:
-        return {}
 
     @cached_property
     def _covariance(self) -> Array:

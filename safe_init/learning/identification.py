@@ -33,9 +33,12 @@ Term = tuple[Entry, ...]
 Effect = tuple[int, Term]
 """A term in the step of one state."""
 
-MOST_STATE_LAGS, MOST_INPUT_LAGS = 3, 12
+MOST_STATE_LAGS, MOST_INPUT_LAGS = 3, 24
 _MOST_NUMBERS, _MOST_ROWS, _MOST_PRODUCTS = 30_000_000, 100_000, 120
 _MOST_PASSES = 10
+# From so many lags of an input on, a response is long. At most the second number of them is then kept, and
+# no lag of a state if their slopes are all below the third.
+_LONG_RESPONSE, _LONGEST_RESPONSE, _WEAK_LAG = 5, 7, 0.3
 # Twice the log likelihood that a term must add. A lag makes the design harder, so it must also add this much
 # for each row: it then takes about 1% off the innovation's deviation.
 _SIGNIFICANT, _WORTH_A_LAG = 25.0, 0.02
@@ -61,7 +64,7 @@ class Series:
         self.centre = (table.max(axis=0) + table.min(axis=0)) / 2
         self.scale = np.ptp(table, axis=0) / 2 + 1e-300
         # Short episodes must not lose most of their rows to the longest lag.
-        self.depth = int(np.clip(np.median(links.time[inside]) // 2, 1, MOST_INPUT_LAGS))
+        self.depth = int(np.clip(np.median(links.time[inside]) // 3, 1, MOST_INPUT_LAGS))
         usable = (inside & (links.time >= self.depth))[links.order]
         self.rows = links.order[usable][:_MOST_ROWS]
         if len(self.rows) < 2 * rows_needed(self.n + self.m):
@@ -96,6 +99,16 @@ class Fit:
     @cached_property
     def lags(self) -> Lags:
         return lags_of(self.effects, self.series.n, self.series.m)
+
+    def long_response(self) -> Lags | None:
+        """The inputs' first lags alone, if there are many and the states' own lags matter little.
+
+        Rows cover little of so many columns, and every further one costs room.
+        """
+        size, lags = self.series.n, self.lags
+        if max(map(len, lags.inputs)) < _LONG_RESPONSE or (np.abs(self.system.A[:, size:]) > _WEAK_LAG).any():
+            return None
+        return Lags((0,) * size, tuple(own[:_LONGEST_RESPONSE] for own in lags.inputs))
 
     @cached_property
     def residual(self) -> Array:

@@ -101,6 +101,11 @@ class ResidualFilter:
             np.vstack([self._F, self._H]), inputs @ inputs.T, start, steps
         )
 
+    @property
+    def deviation(self) -> Array:
+        """Of each entry of ν, given those before it, once the filter has settled."""
+        return 1 / np.diag(self._whiteners[-1])
+
     def innovations(self, residual: Array) -> Innovations:
         white, noise = self._run(residual, np.arange(residual.shape[1])[:, None], keep=True)
         scales = -np.log(np.diagonal(self._whiteners, axis1=1, axis2=2)).mean(axis=1)

@@ -42,40 +42,38 @@ def by_default(request: Request) -> Certificate:
 
 
 def _best_certificate(request: Request) -> Certificate:
-    none = Lags.none(request.archive.n_states, request.archive.n_inputs)
     try:
-        plain = DirectDesign(request, none)
+        plain = DirectDesign(request, Lags.none(request.archive.n_states, request.archive.n_inputs))
     except (NotEnoughData, refusals.FlawedLog):
         raise
     except (BadData, NotCertifiable):
         # A missing lag can pass for jumps.
         if not ((search := _memory_search(request, None)) and search.has_lags):
             raise
-        return search.certificate() or _raise(search.refusal())
-    search = (
-        _memory_search(request, plain) if missing_state(plain.learner.data, plain.learner.errors) else None
-    )
-    if search is not None and search.has_lags:
-        if certificate := search.certificate():
-            return certificate
-        # Errors that actions drive are bounded in full, so a design that ignores the lags is safe too.
-        return draft.finish(request) if (draft := plain.draft()) else _raise(search.refusal())
+        if not search.certificates:
+            raise search.refusal() from None
+        return _roomiest(search.certificates)
+    search, may_remember = None, request.memory is not False
+    if may_remember and (plain.is_swamped or missing_state(plain.data, plain.learner.errors)):
+        search = _memory_search(request, plain)
+        if search and (plain.is_swamped or search.has_lags) and search.certificates:
+            return _roomiest(search.certificates)
+    # Errors that actions drive are bounded in full, so this design is safe even where it lacks a lag.
     found = [draft.finish(request)] if (draft := plain.draft()) else []
-    if (
-        (request.memory or not found)
-        and plain.is_noisy
-        and (search := search or _memory_search(request, plain))
-    ):
-        found += filter(None, [search.certificate()])
+    if (request.memory or not found) and plain.is_noisy:
+        search = search or _memory_search(request, plain)
+        found += search.certificates if search else []
     if not found:
         raise search.refusal() if search else plain.refusal()
-    return max(
-        found, key=lambda one: one.evidence.room.share_of_limits if one.evidence and one.evidence.room else 0
-    )
+    return _roomiest(found)
 
 
-def _raise(refusal: Exception) -> Certificate:
-    raise refusal
+def _roomiest(certificates: list[Certificate]) -> Certificate:
+    def share(certificate: Certificate) -> float:
+        room = certificate.evidence and certificate.evidence.room
+        return room.share_of_limits if room else 0.0
+
+    return max(certificates, key=share)
 
 
 def _memory_search(request: Request, plain: DirectDesign | None) -> MemorySearch | None:
@@ -84,7 +82,7 @@ def _memory_search(request: Request, plain: DirectDesign | None) -> MemorySearch
         return None
     if refusals.flaw_of_the_log(request.archive):
         return None
-    if plain is not None and wandering_state(plain.learner.data, plain.learner.errors):
+    if plain is not None and not plain.is_swamped and wandering_state(plain.data, plain.learner.errors):
         return None
     from safe_init.pipeline.memory_search import MemorySearch  # Numba is slow to import.
 

@@ -25,6 +25,7 @@ from safe_init.pipeline import refusals
 from safe_init.pipeline.draft import Draft
 from safe_init.pipeline.region_search import RegionSearch
 from safe_init.pipeline.request import Request
+from safe_init.pipeline.swamped import is_swamped
 from safe_init.sets.constraints import Constraints
 from safe_init.synthesis.decay_rate import DecayRateSearch
 
@@ -41,7 +42,7 @@ class DirectDesign:
     """The paper's model of the step from the columns of these `lags`, and a region in which it works.
 
     Attributes:
-        learner: the fit to all rows.
+        data: the rows to learn from.
         limits: the request's, in those columns, and moved in from any wall or seam at which the state jumps.
 
     Raises:
@@ -51,18 +52,25 @@ class DirectDesign:
     def __init__(self, request: Request, lags: Lags) -> None:
         self._request, self.lags, self._notes = request, lags, list[str]()
         self._archive, self.limits = lags.archive(request.archive, request.links), lags.limits(request.limits)
-        prior = request.prior
-        if lags.depth:  # What a prior declares is about the measured columns, and is learned afresh.
-            prior = Prior(control_affine=prior.control_affine)
-        self.learner = Learner(
-            self._audited(), prior, lags.is_difference, request.beta, request.seed, request.tick
-        )
+        self.data = self._audited()
         self._failure: RegionSearch | BadData | NotCertifiable | None = None
         self._point: Array | None = None
 
+    @cached_property
+    def learner(self) -> Learner:
+        """The fit to all rows."""
+        request, prior = self._request, self._request.prior
+        if self.lags.depth:  # What a prior declares is about the measured columns, and is learned afresh.
+            prior = Prior(control_affine=prior.control_affine)
+        return Learner(self.data, prior, self.lags.is_difference, request.beta, request.seed, request.tick)
+
+    @cached_property
+    def is_swamped(self) -> bool:
+        return is_swamped(self.data, self.lags, self._request.risk)
+
     @property
     def is_noisy(self) -> bool:
-        return bool(np.abs(self.learner.errors).max() > MATERIAL)
+        return self.is_swamped or bool(np.abs(self.learner.errors).max() > MATERIAL)
 
     @cached_property
     def lacks_lags(self) -> bool:
@@ -92,6 +100,8 @@ class DirectDesign:
 
     def refusal(self) -> BadData | NotCertifiable:
         """Why there is no draft. Finding that out takes far longer than failing does."""
+        if self._failure is None:
+            self.draft()
         data, failure = self.learner.data, self._failure
         if not self.lags.depth and (flaw := refusals.flaw_of_the_state(data, self.learner.errors)):
             return NotCertifiable(flaw)

@@ -13,7 +13,6 @@ from safe_init.pipeline.draft import Draft
 from safe_init.pipeline.observed import ObservedDesign
 from safe_init.pipeline.region_search import least_risk
 from safe_init.pipeline.request import Request
-from safe_init.pipeline.room import share_of_limits
 
 # Each set of lags that is tried costs a fit of all the rows.
 _MOST_FITS = 5
@@ -37,18 +36,17 @@ class MemorySearch:
     def has_lags(self) -> bool:
         return bool(self._found.fit.lags.depth)
 
-    def certificate(self) -> Certificate | None:
-        """The one with the most room, if there is any."""
-        if self._direct is None:
-            return None
-        found = self._finished(self._direct.draft() if self._direct is not self._plain else None)
-        is_bound_by_noise = all(
-            c.evidence and c.evidence.room and c.evidence.room.bound_by == "noise" for c in found
-        )
-        if self._observed is not None and (is_bound_by_noise or self._request.memory):
+    @cached_property
+    def certificates(self) -> list[Certificate]:
+        """With the lags as they are read; and with an observer, if noise binds or all room is wanted."""
+        direct, found = self._direct, []
+        if direct is not None and direct is not self._plain and not direct.is_swamped:
+            found += self._finished(direct.draft())
+        rooms = [one.evidence.room for one in found if one.evidence and one.evidence.room]
+        if (self._request.memory or all(room.bound_by == "noise" for room in rooms)) and self._observed:
             with suppress(BadData, NotCertifiable):
                 found += self._finished(self._observed.draft(self._request.risk))
-        return max(found, key=lambda one: share_of_limits(one, self._request), default=None)
+        return found
 
     def refusal(self) -> BadData | NotCertifiable:
         refusal = self._direct.refusal() if self._direct and not self._failure else self._failure
@@ -83,11 +81,14 @@ class MemorySearch:
             return self._plain
         last, design = self._found.fit.lags, None
         earlier = [lags for lags in self._found.path if set(lags.entries) < set(last.entries)]
-        for lags in [*earlier[-_MOST_FITS + 1 :], last]:
+        long = self._found.fit.long_response()
+        for lags in [long] if long else [*earlier[-_MOST_FITS + 1 :], last]:
             try:
                 design, self._failure = DirectDesign(self._request, lags), None
             except (BadData, NotCertifiable) as refusal:
                 design, self._failure = None, refusal
+            if design is not None and design.is_swamped:
+                continue  # Through that much noise, only the search itself can judge the lags.
             if design is not None and not design.lacks_lags:
                 break
         return design

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from safe_init._util.arrays import Array, show
+from safe_init.data.audit import require_excitation
 from safe_init.errors import BadData, NotEnoughData
 from safe_init.learning.covering import cover
 from safe_init.learning.denoised import DenoisedPlant
@@ -51,6 +52,9 @@ class ObservedDesign:
     def __init__(self, request: Request, fit: Fit, limits: Constraints) -> None:
         self._request, self.lags = request, fit.lags
         self._plant = plant = DenoisedPlant(fit, request.archive, request.links, limits)
+        is_action = np.arange(len(plant.data.scale)) >= plant.data.n_states
+        affine = request.prior.control_affine
+        require_excitation(plant.data.z, plant.data.names, is_action, affine, self.lags.is_difference)
         inner = self.lags.limits(limits.tightened(request.sensor_error))
         self._point = find_operating_point(
             plant.data, plant, inner, request.x_eq, request.u_eq, self.lags.is_difference
