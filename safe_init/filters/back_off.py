@@ -52,20 +52,16 @@ class BackOff:
 
     def observe(self, z: Array, u: Array, z_next: Array, unexplained: Mask, moved: Mask) -> None:
         """Take note of a step. The model is claimed only in the safe set, so a miss outside it is no news."""
-        model, missed = self._convex.core.model, unexplained & self._convex.contains(z)
+        missed = unexplained & self._was_safe(z)
         misses, fits = int(np.sum(missed)), int(np.sum(moved & ~unexplained))
         pairs = zip(self._scores, self._weights, strict=True)
         self._scores = [max(score + misses * up + fits * down, 0.0) for score, (up, down) in pairs]
 
         with np.errstate(all="ignore"):
-            residual = z_next - model.predict(z, u)
-            allowed = model.channel_bounds(z, u) @ np.abs(model.G.T) + np.abs(model.generators).sum(axis=1)
-            error = np.where(
-                missed[..., None] & np.isfinite(residual), residual - np.clip(residual, -allowed, allowed), 0
-            )
-        earlier = (
-            self._deviation if self._deviation is not None and self._deviation.shape == z.shape else 0 * error
-        )
+            error = self._excess(z, u, z_next)
+        error = np.where(missed[..., None] & np.isfinite(error), error, 0)
+        is_same = self._deviation is not None and self._deviation.shape == error.shape
+        earlier = self._deviation if self._deviation is not None and is_same else 0 * error
         self._deviation = earlier @ self._loop.T * moved[..., None] + error
         self._largest = max(self._largest, float(np.abs(self._deviation @ self._limits.T).max()))
         if max(self._scores) >= log(_STEPS_PER_FALSE_ALARM):
@@ -91,6 +87,16 @@ class BackOff:
             if not self.contains(z[i]) and self._convex.contains(z[i]):
                 action[i] = projection.recovery.action(z[i])
         return action
+
+    def _was_safe(self, z: Array) -> Mask:
+        return self._convex.contains(z)
+
+    def _excess(self, z: Array, u: Array, z_next: Array) -> Array:
+        """The part of a step that the model cannot explain."""
+        model = self._convex.core.model
+        residual = z_next - model.predict(z, u)
+        allowed = model.channel_bounds(z, u) @ np.abs(model.G.T) + np.abs(model.generators).sum(axis=1)
+        return residual - np.clip(residual, -allowed, allowed)
 
     def _magnified(self, value: Array, centre: Array) -> Array:
         with np.errstate(over="ignore"):
