@@ -144,8 +144,9 @@ class SafeSetProjection:
         core = self.core
         polytope, dx = core.polytope, x - core.x_eq
         if polytope is not None and (polytope.H @ dx).max() <= 1 + 1e-12:
-            known = core.u_eq + known_safe_action(polytope, core.K, self.scaling.T, dx)
-            return self.pieces[0].safest(x, known)
+            known = known_safe_action(polytope, core.K, self.scaling.T, dx)
+            if known is not None:
+                return self.pieces[0].safest(x, core.u_eq + known)
         if core.in_ellipsoid(x):
             return self.pieces[-1].safest(x, core.policy(x))
         return self.recovery.action(x)

@@ -19,6 +19,9 @@ _MOST_NORMALS = 800
 _TAME = 1e100
 _CHUNK = 2048
 _SWEEPS, _AIM = 12, 0.9
+# The share by which a split may exceed the disturbance's bound. It is above both solvers' own tolerances.
+_SPLIT_TOLERANCE = 1e-6
+_DAQP_INFEASIBLE = -1
 
 
 class StepCheck:
@@ -97,9 +100,25 @@ class StepCheck:
         return fits
 
     def _solve(self, residual: Array, bound: Array, guess: Array) -> bool:
+        """One residual, by a quadratic program. A split that a solver finds counts only once it is checked."""
+
+        def splits(change: Array) -> bool:
+            phi = np.clip(guess + change, -bound, bound)
+            return bool(np.abs(residual - self.G @ phi).max() <= 1 + _SPLIT_TOLERANCE)
+
         left, k = residual - self.G @ guess, len(bound)
         upper, lower = np.concatenate((bound - guess, left + 1)), np.concatenate((-bound - guess, left - 1))
-        return daqp.solve(np.eye(k), np.zeros(k), self.G, upper, lower, primal_tol=1e-9)[2] > 0
+        change, _, status, _ = daqp.solve(np.eye(k), np.zeros(k), self.G, upper, lower, primal_tol=1e-9)
+        if status == _DAQP_INFEASIBLE:
+            return False
+        if status > 0 and splits(change):
+            return True
+        # A solver that failed must neither hide a breach nor report one, so another decides.
+        from scipy.optimize import linprog  # Slow to import, and seldom needed.
+
+        sides, ends = np.r_[upper[k:], -lower[k:]], np.c_[lower[:k], upper[:k]]
+        result = linprog(np.zeros(k), np.vstack([self.G, -self.G]), sides, bounds=ends)
+        return bool(result.success) and splits(result.x)
 
 
 def _face_normals(G: Array) -> Array:

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import daqp
 import numpy as np
 import pytest
 from scipy.optimize import linprog
@@ -59,6 +60,19 @@ def test_the_boundary_is_the_zonotope_s(n, k):
         assert certificate.explains(x, u, x_next).tolist() == [expected] * 15
         assert certificate.explains(x[:3], u[:3], x_next[:3]).tolist() == [expected] * 3
         assert certificate.explains(x[0], u[0], x_next[0]) == expected
+
+
+@pytest.mark.parametrize("status", [1, 2, -4], ids=["lies", "relaxes a constraint", "gives up"])
+def test_a_failing_solver_changes_no_verdict(status, monkeypatch):
+    calls = []
+
+    def broken(H, cost, *_, **settings):
+        calls.append(status)
+        return np.zeros(len(cost)), 0.0, status, {}
+
+    monkeypatch.setattr(daqp, "solve", broken)
+    test_the_boundary_is_the_zonotope_s(7, 9)
+    assert calls
 
 
 @pytest.mark.parametrize(("n", "k"), [(3, 1), (20, 10)])
