@@ -40,9 +40,9 @@ def test_with_no_solver_left_the_action_keeps_its_own_limits(monkeypatch):
     x = boundary_states(certificate, 20, np.random.default_rng(0))
     monkeypatch.setattr(daqp, "solve", answering(0.0, -4))
     monkeypatch.setattr(scipy.optimize, "nnls", runs_out_of_iterations)
-    monkeypatch.setattr(scipy.optimize, "linprog", lambda *_, **__:
-    scipy.optimize.OptimizeResult(success=False)) assert (np.abs(certificate.filter(x, [5.0, 5.0])) <=
-    1).all()
+    failure = scipy.optimize.OptimizeResult(success=False)
+    monkeypatch.setattr(scipy.optimize, "linprog", lambda *_, **__: failure)
+    assert (np.abs(certificate.filter(x, [5.0, 5.0])) <= 1).all()
 
 
 def test_a_recovery_is_never_worse_than_the_policy(monkeypatch):
