@@ -1,4 +1,8 @@
-"""Small convex programs in the action, solved by DAQP. Callers check what they use of an answer."""
+"""Small convex programs in the action, solved by DAQP.
+
+No status of the solver is taken as proof. An answer is only a candidate, which each caller checks against the
+inequalities before it is used.
+"""
 
 from typing import NamedTuple
 
@@ -9,12 +13,14 @@ from safe_init._util.arrays import Array, Mask
 from safe_init.filters.conic import ConicConstraints
 from safe_init.filters.scaling import FilterScaling
 
-# An answer breaks no row by more than this.
+# An answer breaks no inequality by more than this.
 TOLERANCE = 1e-8
 _SOLVER_TOLERANCE = TOLERANCE / 10
+# The most programs for one answer. Curved constraints usually take three.
 _ROUNDS = 40
 # Convergence is quadratic, so the error left is about the square of this.
 _SETTLED_STEP = 3e-3
+# An inequality whose level the action moves by less than this does not depend on it.
 _NO_EFFECT = 1e-10
 # The weight of the quadratic term that makes a linear program strictly convex.
 _TIE_BREAK = 1e-6
@@ -23,14 +29,14 @@ _LEAST_WEIGHT = 1e-6
 
 
 class Answer(NamedTuple):
-    """An action, and the mean gradient in x of the rows that bind it, under the dual weights."""
+    """An action, and the mean gradient in x of the inequalities that bind it, under the dual weights."""
 
     action: Array
     normal: Array
 
 
 class ActionQP:
-    """Programs over `rows` and the action box. The variable v is u − u_eq, in half-widths of the box."""
+    """Programs over `conic` and the action box. The variable v is u − u_eq, in half-widths of the box."""
 
     def __init__(self, conic: ConicConstraints, scaling: FilterScaling) -> None:
         self.conic, self.unit, n = conic, scaling.u_unit, len(scaling.T)
@@ -50,7 +56,7 @@ class ActionQP:
         self._lower = np.r_[self.low, np.full(len(conic) + _ROUNDS * (len(self.low) + 1), -np.inf)]
 
     def nearest(self, x: list[float], u: Array, levels: Array) -> Array | None:
-        """The action nearest to u that keeps the rows which depend on it, given their levels under u_eq."""
+        """The action nearest to u that keeps the inequalities which hold u, given their levels under u_eq."""
         target = (u - self.u_eq) / self.unit
         cost = -self.weights * target
         (near,) = (levels > self._may_bind).nonzero()
@@ -68,7 +74,10 @@ class ActionQP:
         return None if found is None else self.u_eq + self.unit * found[0]
 
     def deepest(self, x: Array, u: Array, soft: Mask) -> Answer | None:
-        """The action with the lowest highest level over the `soft` rows, keeping the others; ties go to u."""
+        """The action that minimises the highest `soft` level, and keeps the other inequalities.
+
+        Ties go to u.
+        """
         m, dx = len(u), x - self.x_eq
         start = np.minimum(np.maximum((u - self.u_eq) / self.unit, self.low), self.high)
         # The last variable is that level less its value at the start, in units of the action's effect.

@@ -1,4 +1,7 @@
-"""Inequalities of the one form that every test of a step takes."""
+"""Inequalities of the one form that every test of a step takes: second-order cone constraints.
+
+The worst φ adds |HG| L ‖q‖ to a face of the next state, so each is linear in (x, u) plus a sum of norms.
+"""
 
 from __future__ import annotations
 
@@ -11,13 +14,15 @@ import numpy as np
 from safe_init._util.arrays import Array, Mask
 
 _CHUNK_ENTRIES = 60_000  # Half a megabyte, which stays in the cache.
-_MOST_FLAT_ROWS = 8000  # Past this, one flat program costs more than several curved ones.
+_MOST_LINEAR_INEQUALITIES = (
+    8000  # Past this, one program with linear constraints costs more than several curved ones.
+)
 
 
 class ConicConstraints:
     """The inequalities F d + W r(d) ≤ f, where d = z − origin and rᵢ(d) = ‖gainsᵢ d‖; convex if W ≥ 0.
 
-    A row's left side less its right is its *level*: z keeps the row where that is not positive.
+    An inequality's left side less its right is its *level*: z keeps it where that is not positive.
     """
 
     def __init__(self, F: Array, W: Array, f: Array, gains: Sequence[Array], origin: Array) -> None:
@@ -28,7 +33,7 @@ class ConicConstraints:
         self.spans = [slice(*ends) for ends in pairwise(np.cumsum([0, *lengths]).tolist())]
         self.stacked = np.vstack([np.empty((0, len(origin))), *self.gains])
         self.sum_by_norm = np.repeat(np.eye(len(used)), lengths, axis=0)
-        # Over (z, 1) and (z, 1, r), so that one product gives all the rows.
+        # Over (z, 1) and (z, 1, r), so that one product gives all the levels.
         self.to_arguments = np.column_stack([self.stacked, -self.stacked @ origin])
         self.to_levels = np.asfortranarray(np.column_stack([F, -f - F @ origin, self.W]))
 
@@ -42,6 +47,7 @@ class ConicConstraints:
         return ConicConstraints(self.F, self.W, self.f - margin, self.gains, self.origin)
 
     def divided(self, unit: Array) -> ConicConstraints:
+        """The same inequalities, with each level measured in its own positive `unit`."""
         return ConicConstraints(
             self.F / unit[:, None], self.W / unit[:, None], self.f / unit, self.gains, self.origin
         )
@@ -49,11 +55,11 @@ class ConicConstraints:
     def flattened(self, n_states: int) -> ConicConstraints:
         """The same inequalities, linear in the action if each norm that holds it is of one number.
 
-        Such a norm, as of a saturating actuator, is spelled out with a row for each of its signs.
+        Such a norm, as of a saturating actuator, is spelled out with an inequality for each of its signs.
         """
         curved = [i for i, gain in enumerate(self.gains) if gain[:, n_states:].any()]
         are_scalar = all(len(self.gains[i]) == 1 for i in curved)
-        if not (curved and are_scalar and len(self) * 2 ** len(curved) <= _MOST_FLAT_ROWS):
+        if not (curved and are_scalar and len(self) * 2 ** len(curved) <= _MOST_LINEAR_INEQUALITIES):
             return self
         scalars = np.vstack([self.gains[i] for i in curved])
         choices = list(product((1, -1), repeat=len(curved)))
@@ -79,6 +85,7 @@ class ConicConstraints:
         return self.to_levels.dot(features)
 
     def norms(self, z: Array) -> Array:
+        """r for each point of a batch."""
         return np.sqrt(((z - self.origin) @ self.stacked.T) ** 2 @ self.sum_by_norm)
 
     def reduce(self, z: Array, summary: Callable[[Array], Array]) -> Array:
@@ -89,12 +96,13 @@ class ConicConstraints:
         return np.concatenate([summary(features[i : i + size] @ self.to_levels.T) for i in starts])
 
     def highest(self, z: Array) -> Array:
+        """For each point, the highest level: it keeps all the inequalities if that is not positive."""
         return self.reduce(z, lambda levels: levels.max(axis=1, initial=-np.inf))
 
     def worst(self, z: Array) -> tuple[Array, Array]:
-        """For each point, the highest level, and the gradient of its row."""
-        row = self.reduce(z, lambda levels: levels.argmax(axis=1)).astype(int)
+        """For each point, the highest level, and its gradient."""
+        worst = self.reduce(z, lambda levels: levels.argmax(axis=1)).astype(int)
         arguments, norms = (z - self.origin) @ self.stacked.T, self.norms(z)
-        weights = np.divide(self.W[row], norms, out=np.zeros_like(norms), where=norms > 0)
-        gradient = self.F[row] + (weights @ self.sum_by_norm.T * arguments) @ self.stacked
-        return (gradient * (z - self.origin)).sum(axis=1) - self.f[row], gradient
+        weights = np.divide(self.W[worst], norms, out=np.zeros_like(norms), where=norms > 0)
+        gradient = self.F[worst] + (weights @ self.sum_by_norm.T * arguments) @ self.stacked
+        return (gradient * (z - self.origin)).sum(axis=1) - self.f[worst], gradient

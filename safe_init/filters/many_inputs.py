@@ -1,4 +1,7 @@
-"""The nearest safe action when there are several inputs."""
+"""The nearest safe action when there are several inputs:
+
+minimise ‖u − proposal‖²  subject to the `ConicConstraints` at x, and the action box.
+"""
 
 import numpy as np
 
@@ -11,8 +14,8 @@ from safe_init.filters.scaling import FilterScaling
 _FURTHEST = 1e5
 
 
-class Projection:
-    """Projects on rows with room for rounding to the grid, and checks the rounded answer on the rows."""
+class QPProjection:
+    """Solves with room for rounding to float32, and checks the rounded answer on the inequalities."""
 
     def __init__(self, conic: ConicConstraints, scaling: FilterScaling) -> None:
         self.conic, self.scaling = conic, scaling
@@ -22,6 +25,7 @@ class Projection:
         self.box = list(zip(scaling.u_low.tolist(), scaling.u_high.tolist(), strict=True))
 
     def nearest_one(self, x: list[float], u: list[float]) -> Array | None:
+        """One state; None if no safe action is found."""
         clipped = [
             low if a < low else high if a > high else a for a, (low, high) in zip(u, self.box, strict=True)
         ]

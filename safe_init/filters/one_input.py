@@ -1,6 +1,7 @@
 """The nearest safe action when there is one input, so that the safe actions are an interval.
 
-A corrected action is moved inwards to the frame's grid, so float32 holds it and it passes the filter.
+A corrected action is moved inwards to the grid of `FilterScaling`, so float32 holds it and it passes the
+filter.
 """
 
 from math import ceil, floor, hypot
@@ -12,15 +13,16 @@ from safe_init._util.arrays import Array
 from safe_init.filters.conic import ConicConstraints
 from safe_init.filters.scaling import FilterScaling
 
-# A row whose level moves by less than this over the whole action box does not depend on the action.
+# An inequality whose level moves by less than this over the whole action box does not depend on the action.
 _NO_EFFECT = 1e-9
 # In steps of the grid: keeps a corrected action clear of the boundary, whatever the order of a sum.
 _CLEARANCE = 1e-3
+# More would settle a nearly tangent case, which otherwise goes to the fallback action.
 _NEWTON_STEPS = 40
 
 
-class Interval:
-    """The closed form, for rows whose norms do not depend on u: each row bounds u from one side."""
+class IntervalProjection:
+    """The closed form, where no norm depends on u: each inequality then bounds u from one side."""
 
     def __init__(self, conic: ConicConstraints, scaling: FilterScaling) -> None:
         self.low, self.high, self.grid = scaling.u_low.item(), scaling.u_high.item(), scaling.grid.item()
@@ -28,7 +30,7 @@ class Interval:
         effect = np.abs(slope) * (self.high - self.low)
         side = np.where(effect > _NO_EFFECT, np.sign(slope), 0)
         conic = conic.tightened(np.where(side == 0, effect, 0)).divided(np.where(side == 0, 1, np.abs(slope)))
-        # Now a row reads side × u + level(x) ≤ 0. The box, and a row that always holds, leave no side empty.
+        # Now each reads side × u + level(x) ≤ 0. The box, and one that always holds, leave no side empty.
         order = np.argsort(-np.r_[side, 1, -1, 0] % 3, kind="stable")
         F = np.pad(conic.F[:, :-1], ((0, 3), (0, 0)))
         W = np.pad(conic.W, ((0, 3), (0, 0)))
@@ -57,12 +59,12 @@ class Interval:
         return np.where((unavoidable <= 0) & (low <= action) & (action <= high), action, np.nan)
 
 
-class Newton:
-    """Newton's method on the highest row. The rows are convex, so it never steps past the interval's end."""
+class NewtonProjection:
+    """Newton's method on the highest level. That is convex in u, so no step passes the interval's end."""
 
     def __init__(self, conic: ConicConstraints, scaling: FilterScaling) -> None:
         self.low, self.high, self.grid = scaling.u_low.item(), scaling.u_high.item(), scaling.grid.item()
-        # In units of each row's effect, the highest row is nearly always the one that binds.
+        # In units of the action's effect on each, the highest level is nearly always the one that binds.
         self.conic = conic.divided(conic.change(np.r_[np.zeros(len(scaling.T)), scaling.u_unit]) + _NO_EFFECT)
         self.slopes, self.weights = self.conic.F[:, -1].tolist(), self.conic.W.tolist()
         self.channels = [(span, self.conic.stacked[span, -1].tolist()) for span in self.conic.spans]
@@ -75,11 +77,11 @@ class Newton:
             arguments = conic.to_arguments.dot(features).tolist()
             norms = [hypot(*arguments[span]) for span in conic.spans]
             levels = conic.to_levels.dot(features + norms)
-            row = int(levels.argmax())
-            level, slope = levels.item(row), self.slopes[row]
+            worst = int(levels.argmax())
+            level, slope = levels.item(worst), self.slopes[worst]
             if level <= 0:
                 return np.array((action,))
-            for weight, norm, (span, slopes) in zip(self.weights[row], norms, self.channels, strict=True):
+            for weight, norm, (span, slopes) in zip(self.weights[worst], norms, self.channels, strict=True):
                 if norm:
                     slope += weight * sum(map(mul, arguments[span], slopes)) / norm
             if slope * direction < 0 or not level < abs(slope) * (high - low):

@@ -1,4 +1,10 @@
-"""The safe set and its filter."""
+"""The safe set and its filter, which projects a proposal onto the safe actions:
+
+    minimise ‖u − proposal‖²  subject to  (x, u) within the limits,  x⁺ in the safe set for every φ and w.
+
+Where no solver's answer passes the check, the action comes from the certificate's proof. Outside the safe set
+it comes from `Recovery`.
+"""
 
 from __future__ import annotations
 
@@ -13,8 +19,8 @@ from safe_init.errors import BadData
 from safe_init.filters.action_qp import ActionQP
 from safe_init.filters.batches import are_few, as_rows
 from safe_init.filters.conic import ConicConstraints
-from safe_init.filters.many_inputs import Projection
-from safe_init.filters.one_input import Interval, Newton
+from safe_init.filters.many_inputs import QPProjection
+from safe_init.filters.one_input import IntervalProjection, NewtonProjection
 from safe_init.filters.recovery import Recovery, known_safe_action
 from safe_init.filters.safe_steps import (
     action_limits,
@@ -28,12 +34,12 @@ from safe_init.filters.scaling import FilterScaling
 from safe_init.models.core import Core
 
 # Below this nothing overflows.
-_TAME = 1e100
+_OVERFLOW_GUARD = 1e100
 # In state boxes. Further out, the way back depends only on the direction.
 _FURTHEST = 1e3
 
 
-class Piece:
+class ConvexPart:
     """One convex part of the safe set, with the steps that lead into it."""
 
     def __init__(self, core: Core, scaling: FilterScaling, successor: ConicConstraints) -> None:
@@ -41,11 +47,11 @@ class Piece:
         self.conic = with_limits(successor, action_limits(core.limits, scaling))
         admissible = after_casts(with_limits(self.conic, state_limits(core.limits, scaling)), scaling)
         flat = admissible.flattened(core.model.n_states)
-        one_input = Newton if flat.stacked[:, -1].any() else Interval
-        method = one_input if core.model.n_inputs == 1 else Projection
+        one_input = NewtonProjection if flat.stacked[:, -1].any() else IntervalProjection
+        method = one_input if core.model.n_inputs == 1 else QPProjection
         self.solver = method(flat, scaling)
 
-    def safest(self, x: Array, known: Array) -> Array:
+    def verified_action(self, x: Array, known: Array) -> Array:
         """A safe action that float32 holds, if there is one to be found; otherwise `known`, which is safe."""
         action = self.scaling.snapped(known)
         if self.conic.levels_at([*x, *action]).max() <= 0:
@@ -76,16 +82,17 @@ class SafeSetProjection:
         if polytope is not None:
             H = polytope.H
             self.faces = ConicConstraints(H, np.empty((len(H), 0)), np.ones(len(H)), [], core.x_eq)
-            self.polytope = Piece(core, self.scaling, into_polytope(core, self.scaling, H))
+            self.polytope = ConvexPart(core, self.scaling, into_polytope(core, self.scaling, H))
         if polytope is None or np.linalg.norm(polytope.H @ self.scaling.T, axis=1).max() > 1:
-            self.ellipsoid = Piece(core, self.scaling, into_ellipsoid(core, self.scaling))
-        self.pieces = [piece for piece in (self.polytope, self.ellipsoid) if piece is not None]
-        self.is_union = len(self.pieces) > 1
-        self.nearest_one = self.pieces[0].solver.nearest_one
+            self.ellipsoid = ConvexPart(core, self.scaling, into_ellipsoid(core, self.scaling))
+        self.parts = [part for part in (self.polytope, self.ellipsoid) if part is not None]
+        self.is_union = len(self.parts) > 1
+        self.nearest_one = self.parts[0].solver.nearest_one
 
     def contains(self, x: ArrayLike) -> Mask:
+        """For one state or a batch, whether it is in the safe set."""
         x = points("x", x, self.n)
-        if x.ndim == 1 and self.faces is not None and hypot(*(state := x.tolist())) < _TAME:
+        if x.ndim == 1 and self.faces is not None and hypot(*(state := x.tolist())) < _OVERFLOW_GUARD:
             levels = self.faces.levels_at(state)
             inside = levels[levels.argmax()] <= 0
             return inside if inside or not self.is_union else self.core.in_ellipsoid(x)
@@ -98,10 +105,11 @@ class SafeSetProjection:
         return inside
 
     def filter(self, x: ArrayLike, u: ArrayLike) -> Array:
+        """The safe action nearest to u, for one pair or a batch. `Certificate.filter` lists the cases."""
         x, u = points("x", x, self.n), points("u", u, self.m)
         if (x.shape, u.shape) == self.single_shapes:
             state, proposal = x.tolist(), u.tolist()
-            if hypot(*state, *proposal) < _TAME:
+            if hypot(*state, *proposal) < _OVERFLOW_GUARD:
                 action = self.nearest_one(state, proposal)
                 if action is not None and not (self.is_union and self._may_be_nearer(x, proposal, action)):
                     return action
@@ -121,12 +129,12 @@ class SafeSetProjection:
             # Without a state, nothing says that the proposal is safe.
             u = np.where(np.isnan(x).any(axis=1, keepdims=True), np.nan, u)
             x = self._within_reach(x)
-        if not (np.abs(u) < _TAME).all():
-            u = np.where(np.isnan(u), self.core.policy(x), np.clip(u, -_TAME, _TAME))
-        actions = self.pieces[0].solver.nearest(x, u)
+        if not (np.abs(u) < _OVERFLOW_GUARD).all():
+            u = np.where(np.isnan(u), self.core.policy(x), np.clip(u, -_OVERFLOW_GUARD, _OVERFLOW_GUARD))
+        actions = self.parts[0].solver.nearest(x, u)
         if self.is_union:
             (both,) = np.nonzero(self.core.in_ellipsoid(x) & (actions != u).any(axis=1))
-            first, second = actions[both], self.pieces[1].solver.nearest(x[both], u[both])
+            first, second = actions[both], self.parts[1].solver.nearest(x[both], u[both])
             # The difference of the squared distances, in a form that a huge proposal does not swamp.
             nearer = ((second - first) * (second + first - 2 * u[both])).sum(axis=1) < 0
             actions[both] = np.where((nearer | np.isnan(first[:, 0]))[:, None], second, first)
@@ -136,21 +144,22 @@ class SafeSetProjection:
 
     def _within_reach(self, x: Array) -> Array:
         x_eq, furthest = self.core.x_eq, _FURTHEST * self.scaling.x_reach
-        dx = np.clip(np.nan_to_num(x - x_eq), -_TAME, _TAME)
+        dx = np.clip(np.nan_to_num(x - x_eq), -_OVERFLOW_GUARD, _OVERFLOW_GUARD)
         excess = np.abs(dx / furthest).max(axis=1, keepdims=True)
         return np.where((excess > 1) | np.isnan(x), x_eq + dx / np.maximum(excess, 1), x)
 
     def _fall_back(self, x: Array) -> Array:
+        """The action at a state for which the projection found none."""
         core = self.core
         polytope, dx = core.polytope, x - core.x_eq
         if polytope is not None and (polytope.H @ dx).max() <= 1 + 1e-12:
             known = known_safe_action(polytope, core.K, self.scaling.T, dx)
             if known is not None:
-                return self.pieces[0].safest(x, core.u_eq + known)
+                return self.parts[0].verified_action(x, core.u_eq + known)
         if core.in_ellipsoid(x):
-            return self.pieces[-1].safest(x, core.policy(x))
+            return self.parts[-1].verified_action(x, core.policy(x))
         return self.recovery.action(x)
 
     @cached_property
     def recovery(self) -> Recovery:
-        return Recovery(self.core, self.scaling, self.pieces[0].successor)
+        return Recovery(self.core, self.scaling, self.parts[0].successor)

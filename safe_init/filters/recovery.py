@@ -43,6 +43,7 @@ class Recovery:
             self.attempts.append((ActionQP(conic, scaling), np.arange(len(conic)) < len(successor), kept))
 
     def action(self, x: Array) -> Array:
+        """For one finite state."""
         x_eq, u_eq = np.split(self.scaling.origin, [self.n])
         policy = u_eq + self.K @ (x - x_eq)
         clipped = self._within_limits(policy, u_eq)

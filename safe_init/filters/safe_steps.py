@@ -10,13 +10,17 @@ from safe_init.filters.scaling import FilterScaling
 from safe_init.models.core import Core
 from safe_init.sets.constraints import Constraints
 
+# Above the tolerance of the filter's solver, with a margin. It comes off every face of the safe set.
 _SOLVER_ROOM = 2e-7
 
 
 def into_polytope(core: Core, scaling: FilterScaling, H: Array) -> ConicConstraints:
-    """H (Ax + Bu) + |HG| r + |H| w̄ ≤ 1: for each face, exactly the worst φ and w."""
+    """H (Ax + Bu) + |HG| r + |HW| 1 ≤ 1: for each face, exactly the worst φ and w.
+
+    rᵢ = Lᵢ ‖qᵢ‖, and W is the model's `generators`.
+    """
     model = core.model
-    f = 1 - model.disturbance_along(H) - np.abs(H) @ scaling.slop
+    f = 1 - model.disturbance_along(H) - np.abs(H) @ scaling.step_error
     return ConicConstraints(
         H @ np.hstack([model.A, model.B]), np.abs(H @ model.G), f, model.gains, scaling.origin
     )
@@ -25,7 +29,7 @@ def into_polytope(core: Core, scaling: FilterScaling, H: Array) -> ConicConstrai
 def into_ellipsoid(core: Core, scaling: FilterScaling) -> ConicConstraints:
     """V(x⁺) ≤ (Ax + Bu)ᵀ M⁻¹ (Ax + Bu) + Σ λᵢ rᵢ² + Σ μⱼ ≤ 1, as one norm of (x, u).
 
-    M = P⁻¹ − Σ GᵢGᵢᵀ/λᵢ − diag(w̄ⱼ²/μⱼ). At u = Kx that norm is at most α in the ellipsoid.
+    M = P⁻¹ − Σ GᵢGᵢᵀ/λᵢ − Σ WⱼWⱼᵀ/μⱼ. At u = Kx that norm is at most α in the ellipsoid.
     """
     model, to_ball = core.model, np.linalg.inv(scaling.T)
     multipliers = np.r_[core.channel_multipliers, core.disturbance_multipliers]
@@ -35,8 +39,8 @@ def into_ellipsoid(core: Core, scaling: FilterScaling) -> ConicConstraints:
     successor = np.linalg.solve(np.linalg.cholesky(M), to_ball @ np.hstack([model.A, model.B]))
     channels = [np.sqrt(weight) * gain for weight, gain in zip(multipliers, model.gains, strict=False)]
 
-    slop = np.linalg.norm(np.abs(to_ball) @ scaling.slop)
-    radius = np.sqrt(max((1 - slop) ** 2 - core.disturbance_multipliers.sum(), core.alpha**2))
+    step_error = np.linalg.norm(np.abs(to_ball) @ scaling.step_error)
+    radius = np.sqrt(max((1 - step_error) ** 2 - core.disturbance_multipliers.sum(), core.alpha**2))
     F = np.zeros((1, len(scaling.origin)))
     return ConicConstraints(
         F, np.ones((1, 1)), np.array([radius]), [np.vstack([successor, *channels])], scaling.origin
@@ -44,7 +48,7 @@ def into_ellipsoid(core: Core, scaling: FilterScaling) -> ConicConstraints:
 
 
 def action_limits(limits: Constraints, scaling: FilterScaling) -> ConicConstraints:
-    """The limits that involve u, but for the frame's box; in units of their room at the operating point."""
+    """The limits that involve u, but for the action box; in units of their room at the operating point."""
     kept = limits.D.any(axis=1) & (np.count_nonzero(limits.normals, axis=1) > 1)
     F = limits.normals[kept] / (limits.b - limits.normals @ scaling.origin)[kept, None]
     return ConicConstraints(F, np.empty((len(F), 0)), 1 - np.abs(F) @ scaling.x_error, [], scaling.origin)
@@ -58,7 +62,7 @@ def state_limits(limits: Constraints, scaling: FilterScaling) -> ConicConstraint
 
 
 def with_limits(conic: ConicConstraints, limits: ConicConstraints) -> ConicConstraints:
-    """`rows`, then the linear `limits`."""
+    """The inequalities of `conic`, then the linear `limits`."""
     W = np.vstack([conic.W, np.zeros((len(limits), len(conic.gains)))])
     return ConicConstraints(
         np.vstack([conic.F, limits.F]), W, np.r_[conic.f, limits.f], conic.gains, conic.origin
@@ -66,17 +70,17 @@ def with_limits(conic: ConicConstraints, limits: ConicConstraints) -> ConicConst
 
 
 def after_casts(conic: ConicConstraints, scaling: FilterScaling, casts: float = 1) -> ConicConstraints:
-    """The rows, tightened so that they still hold when the action is rounded that many times."""
+    """The inequalities, tightened so that they still hold when the action is rounded that many times."""
     return conic.tightened(casts * conic.change(scaling.u_error))
 
 
 def with_room(conic: ConicConstraints, scaling: FilterScaling) -> ConicConstraints:
-    """The rows, tightened so that where they can be met, the filter is sure to find an action on its grid."""
+    """Tightened so that wherever they can be met, the filter is sure to find an action on its grid."""
     return conic.tightened(2.1 * conic.change(scaling.u_error) + _SOLVER_ROOM)
 
 
 def state_faces(limits: Constraints, scaling: FilterScaling) -> Array:
-    """H for the limits on the state alone and the frame's box, a rounding inside them."""
+    """H for the limits on the state alone and the state box, a rounding inside them."""
     n = limits.n_states
     kept = ~limits.D.any(axis=1) & (np.count_nonzero(limits.C, axis=1) > 1)
     normals = np.vstack([limits.C[kept], np.eye(n), -np.eye(n)])

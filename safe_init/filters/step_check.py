@@ -1,4 +1,9 @@
-"""Whether a step fits the model."""
+"""Whether a step fits the model: whether, for some φ and s,
+
+    x⁺ − A x − B u = G φ + W s,    |φᵢ| ≤ Lᵢ ‖qᵢ‖,    |sⱼ| ≤ 1,
+
+where W is the model's `generators`.
+"""
 
 from __future__ import annotations
 
@@ -12,12 +17,16 @@ from numpy.typing import ArrayLike
 from safe_init._util.arrays import Array, Mask, points
 from safe_init.filters.batches import are_few, as_rows
 from safe_init.filters.conic import ConicConstraints
-from safe_init.filters.scaling import FilterScaling, carried
+from safe_init.filters.scaling import FilterScaling, propagated_error
 from safe_init.models.core import Core
 
+# With more faces than this, listing them costs more than solving for the few steps that need it.
 _MOST_NORMALS = 800
-_TAME = 1e100
+# Below this nothing overflows.
+_OVERFLOW_GUARD = 1e100
+# Steps tested at once. More take more memory.
 _CHUNK = 2048
+# Alternating projections: how many are tried before the solver, and the share of each bound that they aim at.
 _SWEEPS, _AIM = 12, 0.9
 # The share by which a split may exceed the disturbance's bound. It is above both solvers' own tolerances.
 _SPLIT_TOLERANCE = 1e-6
@@ -27,14 +36,15 @@ _DAQP_INFEASIBLE = -1
 class StepCheck:
     """Tests whether x⁺ − Ax − Bu lies in the zonotope {Gφ + w}, widened by the rounding to float32.
 
-    A zonotope's faces keep their directions however long its generators are, so they are rows of the usual
-    form. Where there are too many, the axes reject, projections accept, and a solver settles the rest.
+    A zonotope's faces keep their directions however long its generators are, so they are
+    `ConicConstraints`. Where there are too many, the axes reject, projections accept, and a solver settles
+    the rest.
     """
 
     def __init__(self, core: Core) -> None:
         model, scaling = core.model, FilterScaling(core)
         self.n, self.m = model.B.shape
-        self.rounding = scaling.slop + carried(core, scaling.u_error)
+        self.rounding = scaling.step_error + propagated_error(core, scaling.u_error)
         self.w = model.disturbance + self.rounding
         self.to_residual = np.hstack([-model.A, -model.B, np.eye(self.n)])
         origin = np.r_[scaling.origin, np.zeros(self.n) if model.continuous else model.x_eq]
@@ -58,10 +68,11 @@ class StepCheck:
         self.least_squares = np.linalg.pinv(self.G)
 
     def explains(self, x: ArrayLike, u: ArrayLike, x_next: ArrayLike) -> Mask:
+        """For one step or a batch, whether it fits. A step that is not finite does not."""
         x, u, x_next = points("x", x, self.n), points("u", u, self.m), points("x_next", x_next, self.n)
         if self.has_all_faces and x.ndim == u.ndim == x_next.ndim == 1:
             step = x.tolist() + u.tolist() + x_next.tolist()
-            if hypot(*step) < _TAME:
+            if hypot(*step) < _OVERFLOW_GUARD:
                 levels = self.conic.levels_at(step)
                 return levels[levels.argmax()] <= 0
         elif self.has_all_faces and are_few(x, u, x_next):
@@ -73,7 +84,7 @@ class StepCheck:
 
     def _fit(self, steps: Array) -> Mask:
         with np.errstate(all="ignore"):
-            fits = (self.conic.highest(steps) <= 0) & (np.abs(steps) < _TAME).all(axis=1)
+            fits = (self.conic.highest(steps) <= 0) & (np.abs(steps) < _OVERFLOW_GUARD).all(axis=1)
         if not self.has_all_faces:
             residuals = (steps[fits] - self.conic.origin) @ self.to_residual.T / self.w
             bounds = np.ones((len(residuals), len(self.lengths)))
@@ -100,7 +111,7 @@ class StepCheck:
         return fits
 
     def _solve(self, residual: Array, bound: Array, guess: Array) -> bool:
-        """One residual, by a quadratic program. A split that a solver finds counts only once it is checked."""
+        """One residual, by a quadratic program. A solver's split counts only once it is checked."""
 
         def splits(change: Array) -> bool:
             phi = np.clip(guess + change, -bound, bound)

@@ -1,7 +1,11 @@
 """All that one channel could be over a region, given the rows.
 
 At each probe the band holds both the surrogate's confidence interval and what the Lipschitz constant allows,
-so between the rows it is that constant that justifies the bound.
+so between the rows it is that constant that justifies the bound:
+
+    maxₖ (cₖ − L ‖q − qₖ‖) ≤ c(q) ≤ minₖ (cₖ + L ‖q − qₖ‖),    over the nearest rows k.
+
+A *probe* is a point of the region at which the band is evaluated.
 """
 
 from __future__ import annotations
@@ -20,8 +24,11 @@ from safe_init.learning.normalized_data import some_rows
 from safe_init.sets.polytope import directions_in, extreme_points
 
 # A direction along which the gradient varies by less than this share is left to the sector's offset.
-_FAINT = 0.01
+_NEGLIGIBLE_VARIATION = 0.01
+# How far, as a share of their range, the band may reach past the values seen. More allows for sharper peaks
+# between rows, and loosens the bound on a jump.
 _BEYOND = 0.25
+# The most rows that the cones, and the slopes between pairs, are taken from. More are tighter, and slower.
 _CONE_ROWS, _SLOPE_ROWS = 20_000, 2000
 
 
@@ -50,7 +57,7 @@ class ConfidenceBand:
         self._beta, self._seed = beta, seed
         rng, origin = np.random.default_rng(seed), domain.origin
         self.at_rest = channel.predict(origin[None])[0]
-        self.probes = _telling_probes(channel, domain, rng)
+        self.probes = _informative_probes(channel, domain, rng)
         self._gradients = channel.gradient(origin + self.probes)
         values = channel.predict(origin + self.probes) - self.at_rest
         self.slope, self.metric = self._gradients[0], np.zeros((0, len(origin)))
@@ -58,7 +65,7 @@ class ConfidenceBand:
             seen = (origin + self.probes) @ channel.view.T
             self._variances = channel.surrogate.gradient_std(seen) ** 2
             self._lost = channel.surrogate.lost_gradient(seen) @ channel.view
-            strengths, directions = self._principal()
+            strengths, directions = self._principal_directions()
             slope = self._gradients.mean(axis=0)
             tilt = np.linalg.lstsq(self.probes @ directions.T, values - self.probes @ slope)[0]
             self.slope = slope + tilt @ directions
@@ -66,11 +73,11 @@ class ConfidenceBand:
             self.metric = np.sqrt(strengths)[:, None] * directions
 
         self.mean = values - self.probes @ self.slope
-        unsure = stats.norm.isf(min(beta, 0.5)) * channel.std(origin + self.probes)
-        self.lowest, self.highest = self.mean - unsure, self.mean + unsure
+        half_width = stats.norm.isf(min(beta, 0.5)) * channel.std(origin + self.probes)
+        self.lowest, self.highest = self.mean - half_width, self.mean + half_width
         if not channel.is_linear:
-            # Moving along a faint direction changes the channel little, so it counts for little distance.
-            self._add_cones(strengths[:, None] * directions, rng)
+            # Moving in a direction counts for as much distance as it changes the channel.
+            self._widen_by_lipschitz_cones(strengths[:, None] * directions, rng)
 
     def lipschitz(self, slope: Array, metric: Array) -> LipschitzEstimate:
         """The constant of the channel less slope·p, as a function of q = metric p."""
@@ -87,7 +94,7 @@ class ConfidenceBand:
         noise = np.ptp(values - self.channel.predict(self.domain.origin + projected) + projected @ slope) / 2
         return bound_slope(q, values, steepest, noise=float(noise), beta=self._beta, rng=rng)
 
-    def _principal(self) -> tuple[Array, Array]:
+    def _principal_directions(self) -> tuple[Array, Array]:
         """How much the gradient varies, against the most, in each of the directions in which it does."""
         span = self.channel.surrogate.directions @ self.channel.view
         used = span.any(axis=0)
@@ -96,19 +103,19 @@ class ConfidenceBand:
         directions = np.linalg.svd((self._gradients - mean) @ span.T, full_matrices=False)[2] @ span
         along = (self._gradients - mean) @ directions.T
         strengths = np.ptp(along, axis=0) / 2 + self._std(directions.T).max(axis=0) + 1e-300
-        kept = strengths > _FAINT * strengths.max()
+        kept = strengths > _NEGLIGIBLE_VARIATION * strengths.max()
         return strengths[kept] / strengths.max(), directions[kept]
 
     def _std(self, columns: Array) -> Array:
         return np.sqrt(self._variances @ (self.channel.view @ columns) ** 2)
 
-    def _add_cones(self, ruler: Array, rng: np.random.Generator) -> None:
+    def _widen_by_lipschitz_cones(self, distance_metric: Array, rng: np.random.Generator) -> None:
         """Widen the band to all that a function this steep can be, given the nearest rows."""
         picked = some_rows(len(self.measured), _CONE_ROWS, rng)
         rows = self.domain.rows[picked]
         values = (self.measured - self.errors)[picked] - self.at_rest - rows @ self.slope
-        distance, nearest = KDTree(rows @ ruler.T).query(self.probes @ ruler.T, k=6)
-        rise = self.lipschitz(self.slope, ruler).value * distance
+        distance, nearest = KDTree(rows @ distance_metric.T).query(self.probes @ distance_metric.T, k=6)
+        rise = self.lipschitz(self.slope, distance_metric).value * distance
         lowest, highest = (values[nearest] - rise).max(axis=1), (values[nearest] + rise).min(axis=1)
         # A jump has no Lipschitz constant, so cones are trusted only a little beyond the values seen.
         beyond = _BEYOND * np.ptp(values)
@@ -116,9 +123,12 @@ class ConfidenceBand:
         self.highest = np.maximum(self.highest, np.minimum(highest, values.max() + beyond))
 
 
-def _telling_probes(channel: Channel, domain: Domain, rng: np.random.Generator) -> Array:
-    """The region's extremes as the channel sees them, the edges between those, the origin's surroundings,
-    and a fair sample of the rest. An even spread alone rarely reaches an extreme."""
+def _informative_probes(channel: Channel, domain: Domain, rng: np.random.Generator) -> Array:
+    """Probes where the band is likely to be widest, since an even spread rarely reaches an extreme.
+
+    They are the region's extreme points in the channel's directions, chords between those, the origin's
+    surroundings, and a fair sample of the rest.
+    """
     if channel.is_linear:
         return np.vstack(
             [extreme_points(domain.H, domain.h, directions_in(channel.view, 60, rng)), domain.probes]

@@ -37,7 +37,7 @@ class Channel:
 
 @dataclass(frozen=True, eq=False)
 class Dynamics:
-    """The channels fitted to `rows` of a frame.
+    """The channels fitted to the chosen `rows` of the normalized data: x⁺ − x = known z + basis c(z).
 
     For those rows, `measured` holds the channels' values, and `errors` what a fit that had not seen the row
     leaves of them.

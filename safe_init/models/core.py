@@ -22,7 +22,7 @@ class Core:
     Attributes:
         constraints: the limits on the measured state, so already tightened by any sensor error.
         channel_multipliers: λ of the S-procedure, one for each channel.
-        disturbance_multipliers: μ of the S-procedure, one for each state.
+        disturbance_multipliers: μ of the S-procedure, one for each column of the model's `generators`.
         polytope: a robust control invariant set that adds to the ellipsoid, if one was found.
     """
 
@@ -55,8 +55,10 @@ class Core:
         return self.model.within_region(self.constraints)
 
     def policy(self, x: ArrayLike) -> Array:
+        """u_eq + K (x − x_eq), for one state or a batch."""
         return self.u_eq + (points("x", x, self.model.n_states) - self.x_eq) @ self.K.T
 
     def in_ellipsoid(self, x: ArrayLike) -> Mask:
+        """Whether V(x) ≤ 1, for one state or a batch."""
         deviation = points("x", x, self.model.n_states) - self.x_eq
         return ((deviation @ self.P) * deviation).sum(axis=-1) <= 1

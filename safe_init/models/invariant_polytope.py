@@ -27,6 +27,7 @@ class InvariantPolytope:
             raise BadData("A polytope needs both its vertices and their actions, or neither.")
 
     def require_sizes(self, n_states: int, n_inputs: int) -> None:
+        """Raise `BadData` unless it is over this many states and inputs."""
         matrix("H", self.H, columns=n_states)
         if self.actions is not None:
             matrix("actions", self.actions, columns=n_inputs)

@@ -16,12 +16,35 @@ from safe_init.sets.constraints import Constraints
 
 @dataclass(frozen=True, eq=False, init=False)
 class LureModel:
-    """x⁺ = A x + B u + G φ + w, with |φᵢ| ≤ Lᵢ ‖Cqᵢ x + Dqᵢ u‖ and |wⱼ| ≤ w̄ⱼ.
+    """A linear plant with a bounded nonlinearity and a bounded disturbance:
 
-    x and u are deviations from (`x_eq`, `u_eq`), while the methods and `region` use absolute coordinates.
-    `lipschitz` is L and `disturbance` is w̄. The model holds inside `region`, or everywhere without one.
-    If `continuous`, x⁺ stands for dx/dt. A linear model has a G with no columns. Each column of `E` is a
-    further disturbance that moves several states at once, by up to that column in either direction.
+        x⁺ = A x + B u + G φ + w + E s,    |φᵢ| ≤ Lᵢ ‖Cqᵢ x + Dqᵢ u‖,    |wⱼ| ≤ w̄ⱼ,    |sₖ| ≤ 1.
+
+    Here x and u are deviations from (`x_eq`, `u_eq`). The methods and `region` use absolute coordinates.
+    Within their bounds, φ, w and s may follow any course. Each argument is kept as a read-only attribute.
+
+    Args:
+        A, B: the linear part.
+        G: a column for each *channel*, along which one φᵢ acts. A linear model has a G with no columns.
+        Cq, Dq: what the channels depend on: one matrix for all, or a list with one for each. None is zero.
+        lipschitz: L, as one number or one for each channel.
+        disturbance: w̄, as one number or one for each state; by default, 0.
+        continuous: whether x⁺ stands for dx/dt.
+        x_eq, u_eq: the operating point; by default, 0.
+        region: where the model holds; by default, everywhere.
+        E: a column for each disturbance that moves several states at once, as a force does, by up to that
+            column in either direction. It leaves more room than a w̄ that covers the same pushes.
+
+    Raises:
+        BadData: a shape is wrong, a number is not finite, or a bound is negative.
+
+    Example:
+        A cart with some friction, under gusts that move its position and its speed together:
+
+        >>> A, B = [[1, 0.1], [0, 1]], [0.005, 0.1]
+        >>> cart = LureModel(A, B, G=[0, 0.1], Cq=[0, 1], lipschitz=0.2, E=[[0.001], [0.02]])
+        >>> bool(si.design(cart, si.Constraints.box([-1, -1], [1, 1], -1, 1)).contains([0.9, 0.0]))
+        True
     """
 
     A: Array
@@ -79,14 +102,17 @@ class LureModel:
 
     @property
     def n_states(self) -> int:
+        """The number of states."""
         return self.B.shape[0]
 
     @property
     def n_inputs(self) -> int:
+        """The number of inputs."""
         return self.B.shape[1]
 
     @property
     def n_channels(self) -> int:
+        """The number of columns of G."""
         return self.G.shape[1]
 
     @property
@@ -105,11 +131,35 @@ class LureModel:
         return np.diag(self.disturbance) if self.E is None else np.c_[np.diag(self.disturbance), self.E]
 
     def disturbance_along(self, H: Array) -> Array:
-        """The most that the disturbance can add to each row of H x⁺."""
+        """The most that the disturbance can add to H x⁺.
+
+        Args:
+            H: a table of directions, such as the normals of a polytope's faces.
+
+        Returns:
+            A bound for each direction.
+
+        Example:
+            >>> pushed = LureModel(np.eye(2), [0, 1], np.zeros((2, 0)), None, lipschitz=[], E=[[1], [1]])
+            >>> pushed.disturbance_along(np.array([[1, 1], [1, -1]])).tolist()
+            [2.0, 0.0]
+        """
         return np.abs(H @ self.generators).sum(axis=1)
 
     def scaled(self, *, lipschitz: float = 1.0, disturbance: float = 1.0) -> LureModel:
-        """The model with its two bounds multiplied by these factors."""
+        """The model with its two bounds multiplied by these factors.
+
+        Args:
+            lipschitz: the factor on L.
+            disturbance: the factor on w̄ and on E.
+
+        Returns:
+            A new model.
+
+        Example:
+            >>> model.scaled(lipschitz=2).lipschitz.tolist()
+            [0.1]
+        """
         return replace(
             self,
             lipschitz=lipschitz * self.lipschitz,
@@ -118,16 +168,56 @@ class LureModel:
         )
 
     def within_region(self, constraints: Constraints) -> Constraints:
-        """The part of `constraints` in which the model holds."""
+        """The part of `constraints` in which the model holds.
+
+        Args:
+            constraints: limits on the same states and inputs.
+
+        Returns:
+            Their intersection with `region`.
+
+        Example:
+            >>> local = replace(model, region=si.Constraints.box(-0.5, 2, -9, 9))
+            >>> [end.tolist() for end in local.within_region(si.Constraints.box(-1, 1, -1, 1)).bounds()]
+            [[-0.5, -1.0], [1.0, 1.0]]
+        """
         return constraints if self.region is None else constraints & self.region
 
     def predict(self, x: ArrayLike, u: ArrayLike) -> Array:
-        """The next state (in continuous time, the rate) when φ and w are zero."""
+        """The next state (in continuous time, the rate) when φ and the disturbance are zero.
+
+        Args:
+            x, u: a state and an action, or batches with their entries on the last axis.
+
+        Returns:
+            A prediction for each pair.
+
+        Raises:
+            BadData: the last axis has the wrong size.
+
+        Example:
+            >>> model.predict([1.0], [-1.0]).round(2).tolist()
+            [0.6]
+        """
         dx, du = self._deviations(x, u)
         return dx @ self.A.T + du @ self.B.T + (0.0 if self.continuous else self.x_eq)
 
     def channel_bounds(self, x: ArrayLike, u: ArrayLike) -> Array:
-        """Lᵢ ‖qᵢ‖, the most that each |φᵢ| can be, on the last axis."""
+        """Lᵢ ‖qᵢ‖, the most that each |φᵢ| can be at a state and an action.
+
+        Args:
+            x, u: as for `predict`.
+
+        Returns:
+            A bound for each channel, on the last axis.
+
+        Raises:
+            BadData: the last axis has the wrong size.
+
+        Example:
+            >>> model.channel_bounds([2.0], [0.0]).tolist()
+            [0.1]
+        """
         dx, du = self._deviations(x, u)
         bounds = np.empty((*np.broadcast_shapes(dx.shape[:-1], du.shape[:-1]), self.n_channels))
         for i, (C, D) in enumerate(zip(self.Cq, self.Dq, strict=True)):

@@ -1,4 +1,4 @@
-"""The geometry of a polytope {z : H z ≤ h}. Each row of H, with its entry of h, is a *face*.
+"""The geometry of a polytope {z : H z ≤ h}. Each of its inequalities is a *face*.
 
 Linear programs go to DAQP, whose cost per call is a small fraction of a general solver's. The checkers of
 proofs do their own geometry, so that a mistake here cannot vouch for itself.
@@ -13,6 +13,7 @@ from safe_init.errors import BadData
 _DAQP_OPTIMAL, _DAQP_INFEASIBLE, _LINPROG_INFEASIBLE = 1, -1, 2
 # A distance that stands for infinity, for polytopes of about unit size.
 _FAR = 1e4
+# More take more memory, and are hardly faster.
 _POINTS_AT_ONCE = 20_000
 
 
@@ -81,7 +82,7 @@ def extreme_points(H: Array, h: Array, directions: Array) -> Array:
 
 
 def directions_in(span: Array, count: int, rng: np.random.Generator) -> Array:
-    """The rows of `span` and, if there are several, `count` mixes of them; each with both signs."""
+    """The vectors in `span` and, if there are several, `count` mixes of them; each with both signs."""
     mixes = rng.standard_normal((count if len(span) > 1 else 0, len(span)))
     directions = np.vstack([span, mixes @ span])
     return np.vstack([directions, -directions])
@@ -142,7 +143,7 @@ def sample_polytope(H: Array, h: Array, starts: Array, count: int, rng: np.rando
 def separating_faces(
     centres: Array, margin: Array, hints: Array, samples: Array, metric: Array
 ) -> list[tuple[Array, float]]:
-    """Faces (normal, offset) that part the origin from the boxes `centres ± margin`, and keep most `samples`.
+    """Faces (normal, offset) between the origin and the boxes `centres ± margin`, that keep most `samples`.
 
     As in IRIS (Deits and Tedrake, 2014), the box that is nearest under `metric` gets a face first, and those
     behind that face need none. Its normal is the radial one, or one of that box's `hints`.

@@ -18,17 +18,25 @@ from safe_init.sets.constraints import Constraints
 from safe_init.sets.ellipsoid import log_volume
 from safe_init.synthesis.lmi import InvariantEllipsoidSDP
 
+# Keeping less of the largest volume buys a faster policy.
 _VOLUME_KEPT = 0.9
 # A speed is −log α, or in continuous time α over the plant's own pace.
 SPEEDS = tuple(10 ** np.arange(-3, 0.6, 0.5))
+# Tried only where slowing down still helps, as on a plant that is sampled fast.
 SLOW_SPEEDS = (10**-3.5, 1e-4, 1e-5)
+# An ellipsoid whose S has an eigenvalue below this is solved for again, in coordinates that suit it.
 _THIN = 1e-4
+# Directions that no limit bounds are closed at this many times their natural scale.
 _FAR = 1e3
+# With more states, one step of refining the rate must do.
 _MANY_STATES = 12
 
 
 class InfeasibilityCause(Enum):
-    """Why there is no ellipsoid at some rate."""
+    """Why there is no ellipsoid at some rate.
+
+    No gain reaches that rate; or the disturbance carries the state past the limits; or the solver failed.
+    """
 
     GAIN = auto()
     DISTURBANCE = auto()
@@ -62,9 +70,11 @@ class DecayRateSearch:
         return DecayRateSearch(model, self.constraints, self._options)
 
     def alpha(self, speed: float) -> float:
+        """The rate α of a speed."""
         return float(speed * self.sdp.pace if self.model.continuous else np.exp(-speed))
 
     def speed(self, alpha: float) -> float:
+        """The speed of a rate α."""
         return float(alpha / self.sdp.pace if self.model.continuous else -np.log(alpha))
 
     def at(self, alpha: float) -> Core | None:

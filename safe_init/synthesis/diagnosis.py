@@ -54,8 +54,8 @@ def _solver_failed() -> SolverFailed:
 
 def _wrong_rate(ellipsoids: DecayRateSearch, alpha: float, working: float) -> str:
     good, bad = ellipsoids.speed(working), ellipsoids.speed(alpha)
-    edge = _bisect(lambda speed: ellipsoids.at(ellipsoids.alpha(speed)) is not None, good, bad, steps=12)
-    nearest = ellipsoids.alpha(edge)
+    boundary = _bisect(lambda speed: ellipsoids.at(ellipsoids.alpha(speed)) is not None, good, bad, steps=12)
+    nearest = ellipsoids.alpha(boundary)
     # The figure in the message must itself work, so it is rounded inwards and tried.
     inwards = np.ceil if working > alpha else np.floor
     roundings = (float(inwards(nearest * 10**digits) / 10**digits) for digits in range(3, 9))
@@ -110,17 +110,17 @@ def _too_steep(ellipsoids: DecayRateSearch) -> str:
     linear = ellipsoids.scaled(lipschitz=0.0)
     if not is_stabilisable(linear):
         return "the linear part (A, B) cannot be stabilised by any gain of a usable size."
-    quiet = not linear.smallest_ultimate_bound[1] < 1
+    needs_less_noise = not linear.smallest_ultimate_bound[1] < 1
 
     def works(factor: float) -> bool:
         gentler = ellipsoids.scaled(lipschitz=factor)
-        return is_stabilisable(gentler) and (quiet or gentler.smallest_ultimate_bound[1] < 0.99)
+        return is_stabilisable(gentler) and (needs_less_noise or gentler.smallest_ultimate_bound[1] < 0.99)
 
     factor = next((factor for factor in 0.25 ** np.arange(1, 12) if works(factor)), 0.0)
     factor = _bisect(works, factor, 4 * factor, steps=6)
     return (
         f"the nonlinearity is too steep. Its Lipschitz bound is L = {show(L)}, and the largest that would "
-        f"work is about {show(0.999 * factor * L)}{', with less noise too' if quiet else ''}. "
+        f"work is about {show(0.999 * factor * L)}{', with less noise too' if needs_less_noise else ''}. "
         "A smaller range, with a smaller L, or a stronger input would help."
     )
 

@@ -1,4 +1,11 @@
-"""Theorem 3 in cvxpy, with a multiplier for each channel and a disturbance."""
+"""The largest invariant ellipsoid, as a semidefinite program: the paper's Theorem 3, with a disturbance.
+
+    maximise log det S  subject to  V⁺ − floor ≤ α² (V − floor) for every φ and w,  floor < 1,  and the
+    limits,
+
+where V = xᵀS⁻¹x and K = Y S⁻¹. The S-procedure makes the decrease a linear matrix inequality (LMI) in S, Y
+and a multiplier for each channel and each disturbance. Numbers such as (23a) are the paper's.
+"""
 
 from __future__ import annotations
 
@@ -33,7 +40,8 @@ class InvariantEllipsoidSDP:
     """The LMIs of one model, compiled once and solved at any α.
 
     They are posed in coordinates x = T x̃, u = diag(`input_scale`) ũ, in which the answer should be of about
-    unit size. `faces` holds the limits as rows a with a·(x, u) ≤ 1.
+    unit size. `faces` holds the normal a of each limit a·(x, u) ≤ 1. `pace` is the plant's own rate in
+    continuous time, by which time is scaled, and 1 in discrete time.
     """
 
     def __init__(
@@ -57,16 +65,23 @@ class InvariantEllipsoidSDP:
         self._G = G[:, self._channels] * self._balance
         self._gains = [Q / factor for Q, factor in zip(gains, self._balance, strict=True)]
 
-        self._noisy = np.flatnonzero(model.generators.any(axis=0))
-        W = np.linalg.solve(T, model.generators)[:, self._noisy] / self.pace
-        self._noise = np.linalg.norm(W, axis=0)
-        self._W, self._loudness = W / np.sqrt(self._noise), float(np.linalg.norm(self._noise))
+        self._active_disturbances = np.flatnonzero(model.generators.any(axis=0))
+        W = np.linalg.solve(T, model.generators)[:, self._active_disturbances] / self.pace
+        self._noise_lengths = np.linalg.norm(W, axis=0)
+        self._W, self._noise_norm = (
+            W / np.sqrt(self._noise_lengths),
+            float(np.linalg.norm(self._noise_lengths)),
+        )
 
         # [[S, Yᵀ], [Y, U]] ⪰ 0 bounds Y S⁻¹ Yᵀ by U, which makes (23a) linear for all faces at once.
         self._joint = cp.Variable((n + m, n + m), PSD=True)
         self._S, self._Z = self._joint[:n, :n], self._joint[:, :n]
         self._nu = cp.Variable(len(self._channels), nonneg=True) if self._channels else None
-        self._tau = cp.Variable(len(self._noisy), nonneg=True) if len(self._noisy) else None
+        self._tau = (
+            cp.Variable(len(self._active_disturbances), nonneg=True)
+            if len(self._active_disturbances)
+            else None
+        )
         self._decay, self._margin = cp.Parameter(nonneg=True), cp.Parameter(nonneg=True)
         self._inverse_decay = cp.Parameter(nonneg=True)
 
@@ -83,8 +98,8 @@ class InvariantEllipsoidSDP:
         """The lowest floor of any ellipsoid within the limits. It grows with w̄², and must be below 1."""
         if self._tau is None:
             return 0.0
-        extent = self._solve(self._quietest, alpha)
-        return None if extent is None else extent * (self._loudness / self._decay_at(alpha)) ** 2
+        extent = self._solve(self._smallest_ultimate_bound, alpha)
+        return None if extent is None else extent * (self._noise_norm / self._decay_at(alpha)) ** 2
 
     def fitted(self) -> InvariantEllipsoidSDP | None:
         """The same LMIs, in coordinates in which the last solution is a ball that touches the limits."""
@@ -128,11 +143,11 @@ class InvariantEllipsoidSDP:
         )
 
     @cached_property
-    def _quietest(self) -> cp.Problem:
+    def _smallest_ultimate_bound(self) -> cp.Problem:
         """How far the smallest invariant ellipsoid reaches, with the disturbance scaled for the solver."""
         extent = cp.Variable()
-        affordable = (self._noise / self._loudness) @ cp.inv_pos(self._tau) <= self._inverse_decay
-        decrease = self._decrease(noise=1 / self._loudness) >> 0
+        affordable = (self._noise_lengths / self._noise_norm) @ cp.inv_pos(self._tau) <= self._inverse_decay
+        decrease = self._decrease(noise=1 / self._noise_norm) >> 0
         return cp.Problem(cp.Minimize(extent), [decrease, affordable, self._extents() <= extent])
 
     def _extents(self) -> cp.Expression:
@@ -141,7 +156,7 @@ class InvariantEllipsoidSDP:
         return squares @ cp.vec(self._joint, order="C")
 
     def _floor(self) -> cp.Expression:
-        return self._inverse_decay * (self._noise @ cp.inv_pos(self._tau))
+        return self._inverse_decay * (self._noise_lengths @ cp.inv_pos(self._tau))
 
     def _decrease(self, *, noise: float) -> cp.Expression:
         """(23b) after a Schur complement on its second block, with the sign turned."""
@@ -152,14 +167,14 @@ class InvariantEllipsoidSDP:
         if noise and self._tau is not None:
             spread += noise * self._W @ cp.diag(self._tau) @ self._W.T
         if self.model.continuous:
-            core = -(successor + successor.T) - self._decay * S - spread
+            lyapunov = -(successor + successor.T) - self._decay * S - spread
         else:
-            core = cp.bmat([[(1 - self._decay - self._margin) * S, successor.T], [successor, S - spread]])
+            lyapunov = cp.bmat([[(1 - self._decay - self._margin) * S, successor.T], [successor, S - spread]])
         if self._nu is None:
-            return core
-        Q = np.vstack(self._gains) @ self._Z @ np.eye(S.shape[0], core.shape[0])
+            return lyapunov
+        Q = np.vstack(self._gains) @ self._Z @ np.eye(S.shape[0], lyapunov.shape[0])
         owner = np.repeat(np.eye(len(self._gains)), [len(gain) for gain in self._gains], axis=0)
-        return cp.bmat([[core, Q.T], [Q, cp.diag(owner @ self._nu)]])
+        return cp.bmat([[lyapunov, Q.T], [Q, cp.diag(owner @ self._nu)]])
 
     def _decay_at(self, alpha: float) -> float:
         return 2 * alpha / self.pace if self.model.continuous else 1 - alpha**2
@@ -195,7 +210,7 @@ class InvariantEllipsoidSDP:
         if self._nu is not None:
             channels[self._channels] = self.pace / (self._balance**2 * _value(self._nu))
         if self._tau is not None:
-            disturbances[self._noisy] = self.pace * self._noise / _value(self._tau)
+            disturbances[self._active_disturbances] = self.pace * self._noise_lengths / _value(self._tau)
         K = self.input_scale[:, None] * Y @ np.linalg.solve(S, from_plant)
         return Solution(K, (P + P.T) / 2, channels, disturbances)
 
