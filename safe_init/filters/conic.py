@@ -14,9 +14,8 @@ import numpy as np
 from safe_init._util.arrays import Array, Mask
 
 _CHUNK_ENTRIES = 60_000  # Half a megabyte, which stays in the cache.
-_MOST_LINEAR_INEQUALITIES = (
-    8000  # Past this, one program with linear constraints costs more than several curved ones.
-)
+# Past this, one program with linear constraints costs more than several with curved ones.
+_MOST_LINEAR_INEQUALITIES = 8000
 
 
 class ConicConstraints:

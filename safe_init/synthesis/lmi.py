@@ -1,7 +1,7 @@
 """The largest invariant ellipsoid, as a semidefinite program: the paper's Theorem 3, with a disturbance.
 
-    maximise log det S  subject to  V⁺ − floor ≤ α² (V − floor) for every φ and w,  floor < 1,  and the
-    limits,
+    maximise    log det S
+    subject to  V⁺ − floor ≤ α² (V − floor) for every φ and w,  floor < 1,  the limits wherever V ≤ 1,
 
 where V = xᵀS⁻¹x and K = Y S⁻¹. The S-procedure makes the decrease a linear matrix inequality (LMI) in S, Y
 and a multiplier for each channel and each disturbance. Numbers such as (23a) are the paper's.
@@ -68,20 +68,14 @@ class InvariantEllipsoidSDP:
         self._active_disturbances = np.flatnonzero(model.generators.any(axis=0))
         W = np.linalg.solve(T, model.generators)[:, self._active_disturbances] / self.pace
         self._noise_lengths = np.linalg.norm(W, axis=0)
-        self._W, self._noise_norm = (
-            W / np.sqrt(self._noise_lengths),
-            float(np.linalg.norm(self._noise_lengths)),
-        )
+        self._W = W / np.sqrt(self._noise_lengths)
+        self._noise_norm = float(np.linalg.norm(self._noise_lengths))
 
         # [[S, Yᵀ], [Y, U]] ⪰ 0 bounds Y S⁻¹ Yᵀ by U, which makes (23a) linear for all faces at once.
         self._joint = cp.Variable((n + m, n + m), PSD=True)
         self._S, self._Z = self._joint[:n, :n], self._joint[:, :n]
         self._nu = cp.Variable(len(self._channels), nonneg=True) if self._channels else None
-        self._tau = (
-            cp.Variable(len(self._active_disturbances), nonneg=True)
-            if len(self._active_disturbances)
-            else None
-        )
+        self._tau = cp.Variable(W.shape[1], nonneg=True) if W.shape[1] else None
         self._decay, self._margin = cp.Parameter(nonneg=True), cp.Parameter(nonneg=True)
         self._inverse_decay = cp.Parameter(nonneg=True)
 
