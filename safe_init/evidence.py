@@ -31,7 +31,8 @@ class Room:
             open.
         share_of_starts: its share of the log's episode starts within the limits; None if there are no
             episodes.
-        bound_by: what keeps it from being larger: "limits", "data", "changes", "nonlinearity" or "noise".
+        bound_by: what keeps it from being larger: "limits", "data", "changes", "nonlinearity", "noise", or
+            "variation" between episodes, with time or with earlier actions.
         advice: that in words, with what would enlarge it.
     """
 

@@ -14,15 +14,19 @@ _CELLS_PER_AXIS = 7
 _CROWDED, _ALWAYS_KEPT = 4, 8
 
 
-def uncrowded_rows(z: Array) -> NDArray[np.intp]:
-    """The rows' indices, in order, with those in crowded cells of a grid over their range thinned evenly."""
+def uncrowded_rows(z: Array, share: float = 0.0) -> NDArray[np.intp]:
+    """The rows' indices, in order, with those in crowded cells of a grid over their range thinned evenly.
+
+    Any cell may keep this `share` of the rows that would otherwise be kept in all.
+    """
     cell = np.zeros(len(z), dtype=np.int64)
     for column in z.T:
         place = (column - column.min()) / (np.ptp(column) or 1.0) * (_CELLS_PER_AXIS - 1e-9)
         cell = cell * _CELLS_PER_AXIS + place.astype(np.int64)  # With many columns this wraps, as a hash.
     order = np.argsort(cell, kind="stable")
     _, first, counts = np.unique(cell[order], return_index=True, return_counts=True)
-    strides = np.ceil(counts / max(_CROWDED * np.median(counts), _ALWAYS_KEPT)).astype(np.intp)
+    most = max(_CROWDED * np.median(counts), _ALWAYS_KEPT)
+    strides = np.ceil(counts / max(most, share * np.minimum(counts, most).sum())).astype(np.intp)
     rank = np.arange(len(z)) - np.repeat(first, counts)
     return np.sort(order[rank % np.repeat(strides, counts) == 0])
 

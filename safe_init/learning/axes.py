@@ -29,6 +29,11 @@ class Axes:
         terms = " ".join(f"{weights[i]:+.5g} {self.names[i]}" for i in used[:_MOST_TERMS])
         return self.names[used[0]] if len(used) == 1 else f"({terms}{' ...' * (len(used) > _MOST_TERMS)})"
 
+    def at_origin(self, direction: Array) -> str:
+        """The label, and its value at p = 0."""
+        value = direction / self.scale @ self.origin / self._unit(direction) + 0.0
+        return f"{self.label(direction)} = {value:.6g}"
+
     def count_rows(self, rows: Array, view: Array, low: Array, high: Array) -> str:
         """How few `rows` lie in the box low < view p < high. Its ends are rounded inwards, to stay true."""
         count, ranges = ((rows @ view.T > low) & (rows @ view.T < high)).all(axis=1).sum(), []

@@ -55,9 +55,10 @@ def cover(
     closed = np.zeros(2 * len(point), dtype=bool) if views is None else ~data.open.ravel()
     for side in np.vstack([-identity, identity])[~closed]:
         if not (rows @ side > 0).any():
+            where = Axes(data.names, point, data.scale).at_origin(side)
             raise NotEnoughData(
                 "Data is missing: all rows within the limits lie to one side of the operating point, in "
-                f"{data.names[np.abs(side).argmax()]}. Log on all sides of it, or choose another x_eq."
+                f"{where}. Log on all sides of it, or choose another x_eq."
             )
         H, h = np.vstack([H, side]), np.r_[h, (rows @ side).max()]
     parts = (

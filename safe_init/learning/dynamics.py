@@ -8,10 +8,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from safe_init._util.arrays import Array, Mask
+from safe_init.data.crowding import uncrowded_rows
 from safe_init.learning.contradiction import depends_on
 from safe_init.learning.normalized_data import NormalizedData
 from safe_init.learning.regression.surrogate import Surrogate, fit_surrogate
 from safe_init.learning.structure import Structure, independent_rows
+
+# A fit has one level of noise, and no one place may set it. A smaller share wastes more rows.
+_LARGEST_CROWD = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,14 +58,18 @@ class Dynamics:
         cls, data: NormalizedData, structure: Structure, rows: Mask, seed: int, tick: Callable[[], object]
     ) -> Dynamics:
         z, measured = data.z[rows], structure.coordinates(data)[rows]
-        channels, errors = [], np.empty_like(measured)
+        channels, errors, even = [], np.empty_like(measured), uncrowded_rows(z, _LARGEST_CROWD)
         for i, q in enumerate(structure.arguments):
             view, features = np.eye(z.shape[1]), None if q is None else unit_rows(q, z)
             if structure.binding and features is not None:
                 view, features = features, np.eye(len(features))
             inputs, rng = z @ view.T, np.random.default_rng([seed, i])
             surrogate = fit_surrogate(
-                inputs, measured[:, i], features=features, resolution=structure.resolution(i), rng=rng
+                inputs[even],
+                measured[even, i],
+                features=features,
+                resolution=structure.resolution(i),
+                rng=rng,
             )
             channels.append(Channel(surrogate, view))
             errors[:, i] = surrogate.errors(inputs, measured[:, i])

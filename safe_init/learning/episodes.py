@@ -26,8 +26,10 @@ from safe_init.learning.time_series import autocorrelation_time, extrapolated_ma
 # The chance that a fresh episode draws a parameter beyond the bound. A smaller one would refuse most logs of
 # a few episodes, since Student's t has heavy tails there.
 _EPISODE_RISK = 1e-3
-# A trend is followed this many times as far as the log shows it: ten times as long, driven thrice as hard.
-TREND_HORIZON = 30
+# A trend is followed up to this many times as far as the log shows it: ten times as long, driven thrice as
+# hard. One that would then outweigh a third of the state's own steps is followed less far, down to the first
+# figure, since no design could bear it. Beyond the bound, it is the filter's backing off that keeps limits.
+_HORIZONS, _BEARABLE = (4, 30), 1 / 3
 # An effect must explain this share of the variance. A smaller one stays within the margin for the tail.
 _CLEAR_SHARE = 0.04
 _FALSE_ALARMS = 1e-5
@@ -54,7 +56,12 @@ class EpisodeEffects(NamedTuple):
 
 
 def find_episode_effects(
-    errors: Array, p: Array, trajectories: Trajectories, names: Sequence[str], state: str
+    errors: Array,
+    p: Array,
+    trajectories: Trajectories,
+    names: Sequence[str],
+    state: str,
+    largest_step: float = np.inf,
 ) -> EpisodeEffects:
     """The effects in the `errors` of one `state`, with rows in the order of time.
 
@@ -73,10 +80,12 @@ def find_episode_effects(
     best = int(np.argmax([panel.explained_by_trend(left, f) for f in regressors]))
     if trend := panel.trend(left, regressors[best], variance):
         left -= trend.fitted
-        coefficients[best] += trend.bound
+        reach = trend.bound * np.abs(regressors[best]).max() + 1e-30
+        horizon = int(np.clip(_BEARABLE * largest_step / reach, *_HORIZONS))
+        coefficients[best] += horizon * trend.bound
         findings.append(
             f"{subjects[best]} trends with the time since the reset, as from wear or heat, so the bound "
-            f"allows for {TREND_HORIZON} times the change that the log shows"
+            f"allows for {horizon} times the change that the log shows"
         )
     detrended = left.var()
     for _ in range(_MOST_EFFECTS if panel.count > 1 else 0):
@@ -118,7 +127,7 @@ class _Panel:
         return float((growing @ errors) ** 2 / (growing @ growing + 1e-300))
 
     def trend(self, errors: Array, f: Array, variance: float) -> _Effect | None:
-        """The trend c t f, if it is clear and has not settled by the later half of the episodes."""
+        """The trend c t f, if it is clear. Its bound is one episode's change, at the later half's rate."""
         growing = self._growing(f)
         slope = growing @ errors / (growing @ growing + 1e-300)
         if np.mean((slope * growing) ** 2) < _CLEAR_SHARE * variance:
@@ -129,7 +138,7 @@ class _Panel:
             return None
         late = self._growing(f * (self._time > np.median(self._time)))
         lasting = np.clip(np.sign(slope) * (late @ errors) / (late @ late + 1e-300), 0.0, abs(slope))
-        return _Effect(slope * growing, float(TREND_HORIZON * lasting * self._time.max()))
+        return _Effect(slope * growing, float(lasting * self._time.max()))
 
     def random_effect(self, errors: Array, f: Array, variance: float) -> _Effect | None:
         """The effect bₑ f, if Cochran's Q shows one, with the prediction interval of a meta-analysis."""

@@ -73,7 +73,8 @@ class Learner:
             for i, channel in enumerate(dynamics.channels)
         )
         self._tick()
-        depths = 1 - (np.argsort(np.argsort(np.abs(rows @ slabs.T).max(axis=1, initial=0.0))) / len(rows))
+        reach = np.abs(rows @ slabs.T).max(axis=1, initial=0.0)
+        depths = 1 - np.searchsorted(np.sort(reach[data.uncrowded]), reach) / (len(data.uncrowded) + 1)
         return RegionFit(
             data,
             dynamics,
@@ -101,7 +102,7 @@ class Learner:
 
     def _fit_for(self, rows: Mask) -> Dynamics:
         closest = min((fit for fit in self._fits if fit.rows[rows].all()), key=lambda fit: fit.rows.sum())
-        if rows.sum() >= _REFIT * closest.rows.sum():
+        if rows[self.data.uncrowded].sum() >= _REFIT * closest.rows[self.data.uncrowded].sum():
             return closest
         self._fits.append(Dynamics.fit(self.data, closest.structure, rows, self._seed, self._tick))
         return self._fits[-1]

@@ -35,6 +35,7 @@ class Noise:
 
     Attributes:
         autocorrelation_time: how many rows count as one independent value.
+        predictable: for each state, a bound on the part of its errors that is not noise.
         findings: in words, each part of the errors that is not noise.
     """
 
@@ -49,14 +50,14 @@ class Noise:
         self.errors = errors
         largest = np.abs(errors).max(axis=0)
         own = PredictableErrors(data, rows, errors, origin)
-        self._predictable, self._random_share = own.coefficients @ own.extent, own.random_share
+        self.predictable, self._random_share = own.coefficients @ own.extent, own.random_share
         findings = own.findings
         if overall is not None:
             reach, whole_reach = overall.coefficients @ own.extent, overall.coefficients @ overall.extent
             # Errors that are far smaller here than the effect would make them show that it lies elsewhere.
             is_here = own.deviation * whole_reach > _ELSEWHERE * overall.deviation * reach
-            for state in np.flatnonzero(is_here & (reach > self._predictable)):
-                self._predictable[state], findings[state] = reach[state], overall.findings[state]
+            for state in np.flatnonzero(is_here & (reach > self.predictable)):
+                self.predictable[state], findings[state] = reach[state], overall.findings[state]
                 self._random_share[state] = overall.random_share[state]
         self.findings = [finding for of_state in findings for finding in of_state]
 
@@ -99,7 +100,7 @@ class Noise:
 
     def _widened(self, bound: Array) -> Array:
         """A bound on the logged errors, with the part that is not noise at its worst."""
-        return np.maximum(bound, self._predictable + self._random_share * bound)
+        return np.maximum(bound, self.predictable + self._random_share * bound)
 
 
 def are_localised(depths: Array) -> bool:

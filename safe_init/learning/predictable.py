@@ -39,10 +39,12 @@ class PredictableErrors:
         self.rows_per_value = 1.0
         self.findings: list[list[str]] = [[] for _ in range(n)]
 
-        hidden = HiddenDynamics(data, rows, errors)
+        hidden, steps = HiddenDynamics(data, rows, errors), np.abs(data.step[rows]).max(axis=0)
         for state in np.flatnonzero(np.abs(errors).max(axis=0) > MATERIAL).tolist():
             name, drive = data.names[state], hidden.drive(state)
-            effects = find_episode_effects(self.remainder[:, state], p, trajectories, data.names, name)
+            effects = find_episode_effects(
+                self.remainder[:, state], p, trajectories, data.names, name, steps[state]
+            )
             self.remainder[:, state] = effects.remainder
             self.coefficients[state] = effects.coefficients + np.r_[np.zeros(1 + n), drive.gains]
             self.random_share[state] = min(drive.remainder, effects.remainder.std() / self.deviation[state])

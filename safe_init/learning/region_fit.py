@@ -98,6 +98,20 @@ class SectorFit:
             evidence.append(ChannelEvidence(unit * estimate.value, density))
         return tuple(evidence)
 
+    @property
+    def main_disturbance(self) -> str:
+        """What most of the largest w̄ allows for: "noise", other "variation", or "nonlinearity"."""
+        noise, bound = self.region_fit.noise, self.model.disturbance / self._data.scale[: self._data.n_states]
+        state = bound.argmax()
+        if noise.predictable[state] > bound[state] / 2:
+            return "variation"
+        offsets = np.abs(self._structure.basis[state]) @ [sector.offset for sector in self.sectors]
+        return (
+            "nonlinearity"
+            if offsets > max(bound[state] / 2, 3 * np.abs(noise.errors[:, state]).max())
+            else "noise"
+        )
+
     def noisiest_rows(self, count: int) -> NDArray[np.intp]:
         """The archive's numbers of the rows that lie farthest outside the sectors."""
         return self.region_fit.index[np.argsort(-self._excess().max(axis=1))[:count]]

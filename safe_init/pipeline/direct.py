@@ -55,6 +55,7 @@ class DirectDesign:
         self.data = self._audited()
         self._failure: RegionSearch | BadData | NotCertifiable | None = None
         self._point: Array | None = None
+        self._change_notes: list[str] = []
 
     @cached_property
     def learner(self) -> Learner:
@@ -107,6 +108,8 @@ class DirectDesign:
             return NotCertifiable(flaw)
         refusal = failure.refusal() if isinstance(failure, RegionSearch) else failure
         assert refusal is not None
+        if isinstance(failure, RegionSearch) and self._change_notes:
+            refusal = type(refusal)(f"The actions are smooth: {self._change_notes[0]}. {refusal}")
         cramped = self._point is None or room_around(data, self.limits, self._point) < _CRAMPED
         if self._request.x_eq is not None and cramped and (better := self._rest_point_that_works()):
             return type(refusal)(f"{refusal} {better}")
@@ -116,6 +119,7 @@ class DirectDesign:
         request, lags, learner = self._request, self.lags, self.learner
         coverage = learner.covered(point, self.limits)
         memory, notes = request.memory_for(lags, coverage.region(learner.data, point), point)
+        self._change_notes = notes[: int((memory.max_change < request.rate_limit).sum())]
         sensor_error = request.sensor_error + self._slow_sensor_error
         if self._slow_sensor_error.any():
             notes.append(
@@ -153,6 +157,7 @@ class DirectDesign:
             channels=best.sector_fit.channel_evidence(),
             resolution=coverage.resolution,
             was_narrowed=bool(len(best.slabs)),
+            main_disturbance=best.sector_fit.main_disturbance,
         )
 
     @cached_property

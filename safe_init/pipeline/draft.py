@@ -32,6 +32,7 @@ class Draft:
     Attributes:
         errors: how an observer's errors evolve, if there is one.
         was_narrowed: whether the region is smaller than what the rows cover.
+        main_disturbance: what most of w̄ allows for, as `Room.bound_by` names it.
     """
 
     ellipsoids: DecayRateSearch
@@ -45,6 +46,7 @@ class Draft:
     channels: tuple[ChannelEvidence, ...] = ()
     resolution: float | None = None
     was_narrowed: bool = False
+    main_disturbance: str = "noise"
 
     def finish(self, request: Request) -> Certificate:
         """Choose the rate, enlarge the safe set, and compare every row in the region with the final model."""
@@ -88,7 +90,9 @@ class Draft:
             channels=self.channels,
             notes=tuple(notes),
             resolution=self.resolution,
-            room=measure_room(certificate, request, was_narrowed=self.was_narrowed),
+            room=measure_room(
+                certificate, request, was_narrowed=self.was_narrowed, main_disturbance=self.main_disturbance
+            ),
         )
         return replace(certificate, evidence=evidence)
 

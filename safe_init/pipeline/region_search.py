@@ -117,7 +117,8 @@ class RegionSearch:
     def _attempt(self, slabs: Array) -> Attempt | None:
         try:
             region_fit = self.learner.fit_region(self.point, self.limits, slabs)
-            if len(region_fit.index) < _MOST_ROWS * len(self.learner.data.z):
+            data = self.learner.data
+            if np.isin(data.index[data.uncrowded], region_fit.index).mean() < _MOST_ROWS:
                 region_fit = replace(region_fit, overall=self._predictable)
             attempt = self._design(slabs, region_fit, self.risk)
         except NotEnoughData as error:
@@ -210,6 +211,11 @@ class RegionSearch:
             return (
                 f"Not all of it is noise: {'; '.join(findings)}. Add what varies to the state, or log more "
                 "episodes if it is drawn at each reset."
+            )
+        if attempt.sector_fit.main_disturbance == "nonlinearity":
+            return (
+                "Most of that bound is not noise, but a nonlinearity that does not fade towards the "
+                "operating point, such as dry friction, or that the rows lie too far apart to bound."
             )
         if from_sensor := sensor_noise(self.learner.data, self.learner.errors):
             return from_sensor

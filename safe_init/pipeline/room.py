@@ -21,18 +21,21 @@ _ADVICE = {
     "changes": "the log's smooth actions. Log faster changes, or declare Prior(instant_input=True)",
     "nonlinearity": "the nonlinearity. Use a stronger input, or more rows to bound it closely",
     "noise": "the noise. Measure with less, or accept a larger risk",
+    "variation": "errors that are not noise, as the notes say. Add what varies to the state",
 }
 
 
-def measure_room(certificate: Certificate, request: Request, *, was_narrowed: bool) -> Room:
-    """`was_narrowed` if the search shrank the region."""
+def measure_room(
+    certificate: Certificate, request: Request, *, was_narrowed: bool, main_disturbance: str
+) -> Room:
+    """`was_narrowed` if the search shrank the region. `main_disturbance` is the cause behind most of w̄."""
     archive, limits, links, (low, high) = request.archive, request.limits, request.links, _box(request)
     starts = archive.x[(links.previous < 0) & (links.following >= 0) & limits.contains(archive.x)]
     share_of_starts = float(certificate.contains(starts).mean()) if len(starts) else None
 
-    gains = _gains(
-        certificate, limits & Constraints.box(low, high, np.full(archive.n_inputs, -np.inf), np.inf)
-    )
+    closed = limits & Constraints.box(low, high, np.full(archive.n_inputs, -np.inf), np.inf)
+    gains = _gains(certificate, closed, is_rate_free=request.alpha is None)
+    gains[main_disturbance] = max(gains.pop("noise"), gains.get(main_disturbance, 0.0))
     if was_narrowed:  # The region itself was given up to one of these.
         del gains["data"]
     named = {
@@ -78,8 +81,8 @@ def share_of_limits(certificate: Certificate, request: Request) -> float:
     return float(np.exp(volume - np.log(high - low).sum()) * _SAMPLES / allowed)
 
 
-def _gains(certificate: Certificate, limits: Constraints) -> dict[str, float]:
-    """How many times larger the ellipsoid of starts would be, at the same rate, without each cause."""
+def _gains(certificate: Certificate, limits: Constraints, *, is_rate_free: bool) -> dict[str, float]:
+    """How many times larger the ellipsoid of starts would be without each cause."""
     core, n = certificate.core, certificate.n_states
     model, memory, limits = core.model, certificate.memory, limits.tightened(certificate.sensor_error)
     designs = {"data": (replace(model, region=None), memory.extend_constraints(limits) if memory else limits)}
@@ -93,8 +96,11 @@ def _gains(certificate: Certificate, limits: Constraints) -> dict[str, float]:
     designs["noise"] = model.scaled(disturbance=0.0), core.constraints
     lift = memory.at_rest[:, :n] if memory else np.eye(n)
     size = log_volume(lift.T @ core.P @ lift)
-    found = {cause: DecayRateSearch(*problem).at(core.alpha) for cause, problem in designs.items()}
-    return {
-        cause: 1.0 if other is None else float(np.exp(log_volume(lift.T @ other.P @ lift) - size))
-        for cause, other in found.items()
-    }
+    gains = {}
+    for cause, problem in designs.items():
+        # The rate was fitted to the causes. Without one, it may be what binds, so a slower one is tried too.
+        rates = [core.alpha**0.1, core.alpha] if is_rate_free else [core.alpha]
+        found = filter(None, map(DecayRateSearch(*problem).at, rates[:1] if cause == "noise" else rates))
+        largest = max((log_volume(lift.T @ other.P @ lift) for other in found), default=size)
+        gains[cause] = float(np.exp(largest - size))
+    return gains

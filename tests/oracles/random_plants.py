@@ -138,7 +138,12 @@ def draw(seed: int, kind: str) -> tuple[Case, si.Archive, si.Prior]:
 
 
 def _plant(rng: np.random.Generator, kind: str) -> Case:
-    n, m, dt = rng.integers(2, 5), rng.choice([1, 1, 2]), rng.uniform(0.05, 0.15)
+    # Lags multiply the columns, and with them the time that a plant takes.
+    n, m, dt = (
+        rng.integers(2, 4 if kind in IN_EPISODES else 5),
+        rng.choice([1, 1, 2]),
+        rng.uniform(0.05, 0.15),
+    )
     channels = rng.integers(1, min(n, 3) + 1)
     low, high = -rng.uniform(0.8, 1.2, n + m), rng.uniform(0.8, 1.2, n + m)
     A = np.eye(n) + dt * (0.8 * rng.standard_normal((n, n)) - 0.5 * np.eye(n))
@@ -208,9 +213,9 @@ def clusters(low: Array, high: Array, rng: np.random.Generator) -> Array:
 
 
 def _with_hidden_state(case: Case, rng: np.random.Generator) -> Case:
-    sizes = {"rate limit": (0.15, 0.4), "lag": (0.4, 0.9), "drift": (0.1, 0.3), "episode gain": (0.1, 0.3)}
+    sizes = {"rate limit": (0.15, 0.4), "lag": (0.4, 0.9), "drift": (0.03, 0.3), "episode gain": (0.02, 0.3)}
     if case.kind in sizes:
-        return replace(case, actuator=Actuator(case.kind, rng.uniform(*sizes[case.kind])))
+        return replace(case, actuator=Actuator(case.kind, np.exp(rng.uniform(*np.log(sizes[case.kind])))))
     if "delay" in case.kind:
         case = replace(case, actuator=Actuator("delay", rng.integers(1, 3)))
     if case.kind == "slow sensor":

@@ -6,7 +6,10 @@ import numpy as np
 import pytest
 
 import safe_init as si
+from tests.oracles.flawed_logs import CART_LIMITS, Cart
+from tests.oracles.known_plants import cubic
 from tests.oracles.noisy_pendulum import LIMITS, swing
+from tests.oracles.random_plants import clusters, draw
 
 REACH = np.array([1, 1, 2])
 
@@ -38,15 +41,18 @@ ADDITIONS = {
 }
 
 
-def share_of_box(archive, **options):
-    states = np.random.default_rng(0).uniform(-1, 1, (40_000, 2))
-    return si.certify(archive, LIMITS, **options).contains(states).mean()
+def share_of_box(archive, limits=LIMITS, **options):
+    """The safe set's share of the state limits, for a certificate that must have no memory."""
+    certificate, (low, high) = si.certify(archive, limits, **options), limits.bounds()
+    assert not certificate.has_memory
+    states = np.random.default_rng(0).uniform(low, high, (40_000, len(low)))[:, : archive.n_states]
+    return certificate.contains(states).mean()
 
 
 @cache
-def base(noise, risk=None):
+def base(noise):
     archive = scattered(1200, 1.0)(noise, np.random.default_rng(0))
-    return archive, share_of_box(archive, risk=risk)
+    return archive, share_of_box(archive)
 
 
 @pytest.mark.parametrize("addition", ADDITIONS)
@@ -55,3 +61,38 @@ def test_further_rows_do_not_shrink_the_safe_set(addition):
     archive, before = base(noise)
     assert before > 0.5
     assert share_of_box(archive + ADDITIONS[addition](noise, np.random.default_rng(1))) > 0.97 * before
+
+
+def test_five_thousand_rows_near_rest_leave_cubic_its_room():
+    case, rng = cubic(), np.random.default_rng(0)
+    spread = np.repeat([1.0, 0.1], [1000, 5000])[:, None]
+    x, u = spread * case.states(6000, rng), spread * rng.uniform(-1, 1, (6000, 1))
+    archive = si.Archive(x, u, case.step(x, u))
+    before, after = (share_of_box(rows, case.constraints) for rows in (archive[:1000], archive))
+    assert after > 0.97 * before > 0.75
+
+
+@pytest.mark.parametrize("seed", [0, 3])
+def test_clusters_anywhere_leave_a_random_plant_its_room(seed):
+    case, archive, prior = draw(seed, "uniform")
+    rng, n = np.random.default_rng(seed), archive.n_states
+    z = clusters(case.low, case.high, rng)
+    more = archive + si.Archive(z[:, :n], z[:, n:], case.step(z, rng))
+    before, after = (share_of_box(rows, case.constraints, prior=prior) for rows in (archive, more))
+    assert after > 0.97 * before
+
+
+@cache
+def episodes_with_jumps():
+    archive = Cart().log(30, 100)
+    return archive, share_of_box(archive, CART_LIMITS)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_smooth_actions_added_to_a_log_with_jumps_cost_no_room_and_add_no_memory(seed):
+    rng, (archive, before) = np.random.default_rng(seed), episodes_with_jumps()
+    episodes, steps = [(1, 12_000), (60, 300), (4, 2000), (200, 30)][seed]
+    smooth = Cart().tracking(
+        episodes, steps, reach=rng.uniform(0.05, 0.9), rate=10 ** rng.uniform(-2.5, -1.3)
+    )
+    assert share_of_box(smooth + archive if seed % 2 else archive + smooth, CART_LIMITS) > 0.97 * before

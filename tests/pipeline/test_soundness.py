@@ -12,7 +12,7 @@ from tests.oracles.rescaling import change_in_safe_set
 from tests.oracles.soundness import trial
 
 # Plants that the true constants certify, and traps that lie within the reach of the paper's policy.
-SEEDS = dict.fromkeys((*FAIR, "short", "range"), 0) | {"friction": 4, "wrong A": 2}
+SEEDS = dict.fromkeys((*FAIR, "short", "range"), 0) | {"friction": 4, "wrong A": 2, "clustered": 2}
 SEEDS |= {"corner": 1, "slab": 2, "hole": 2, "dither": 4, "curved law": 65}
 
 
@@ -23,11 +23,23 @@ def test_a_fair_log_gives_a_large_certificate_that_holds(kind):
     assert result["volume"] > 0.7
 
 
-@pytest.mark.parametrize("kind", TRAPS)
+@pytest.mark.parametrize("kind", [kind for kind in TRAPS if kind in SEEDS])
 def test_a_trap_fools_the_papers_method_and_not_the_default(kind):
     result = trial(SEEDS[kind], kind)
     assert result["violations"] == 0
     assert result["paper wrong"]
+
+
+def test_a_narrowing_dither_that_fools_the_papers_method_is_refused():
+    result = trial(9, "narrowing dither")
+    assert result["paper wrong"]
+    assert not result["certified"]
+
+
+@pytest.mark.parametrize("kind", ["drift", "white sensor"])
+def test_the_attack_exposes_a_design_that_ignores_what_is_hidden(kind):
+    case = draw(0, kind)[0]
+    assert attack(case, si.design(case.model, case.constraints), 0) > 0
 
 
 def test_the_attack_exposes_a_model_that_is_a_little_wrong():

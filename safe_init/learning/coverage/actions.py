@@ -19,9 +19,7 @@ class ActionSupport:
     `views` are pairs of directions in (x, u) that show the band from the side.
     """
 
-    def __init__(
-        self, x: Array, u: Array, x_probes: Array, u_probes: Array, rng: np.random.Generator
-    ) -> None:
+    def __init__(self, x: Array, u: Array, x_probes: Array, u_probes: Array, rng: np.random.Generator):
         self.law = law = fit_surrogate(x, u, rng=rng)
         dither, gain = law.errors(x, u), np.linalg.lstsq(x - x.mean(axis=0), u)[0]
         is_feedback, action = dither.std() < 0.9 * u.std(), np.eye(len(gain) + 1)[-1]

@@ -86,15 +86,15 @@ class CoveredRegion:
         self.gaps.append(f"{name} keeps to a band that bends with the state, or narrows towards x_eq")
         if support.untried(np.zeros((1, n)), np.zeros(1)).item():
             raise self._refusal(f"no range of {name} around u_eq was tried at x_eq")
-        for _ in range(_ROUNDS):
+        for done in range(_ROUNDS):
             probes = self._probes(2000)
             directions = polytope.directions_in(whitening(probes), 150, self._rng)
             points = np.vstack([probes, polytope.extreme_points(self.H, self.h, directions)])
             if not len(points := points[support.untried(points[:, :n], points[:, j])]):
                 return
             across = unit[j] - support.law.gradient(points[:, :n]) @ unit[:n]
-            # Cutting a little deeper than the points lets a few faces stand for a curved edge.
-            self._cut_off(0.93 * points, 0 * unit[j], across[:, None], unit, probes)
+            # Cutting ever deeper than the points lets a few faces stand for a curved edge.
+            self._cut_off(0.93 * 0.97**done * points, 0 * unit[j], across[:, None], unit, probes)
 
     def _cut_boxes(self, view: Array, rows: Array, probes: Array, left: Mask, coarsest: float) -> None:
         cells, size, largest, resolution = find_gaps(
@@ -115,8 +115,8 @@ class CoveredRegion:
 
     def _cut_at_last_row(self, normal: Array) -> None:
         if (offset := (self._rows @ normal).max()) <= 0:
-            label = self._axes.label(normal)
-            raise self._refusal(f"all rows lie to one side of the operating point, in {label}")
+            where = self._axes.at_origin(normal)
+            raise self._refusal(f"all rows lie to one side of the operating point, in {where}")
         self._add_face(normal, offset)
 
     def _add_face(self, normal: Array, offset: float) -> None:
