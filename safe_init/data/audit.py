@@ -37,12 +37,12 @@ def require_excitation(
     names: Sequence[str],
     is_action: Mask,
     control_affine: bool = False,
-    is_difference: Mask | None = None,
+    is_further: Mask | None = None,
 ) -> None:
     """Raise unless every column, and every combination of columns, varies. z is scaled to about [−1, 1].
 
     If the plant is `control_affine`, two levels of an action show what all the others do. A column that
-    `is_difference` of others takes few values where their sensor is coarse, and that is no fault.
+    `is_further` is a lag or a difference of another, and may take few values where the sensor is coarse.
     """
     excite = "Log with independent random excitation on every input, from varied starts."
     labels = np.array(names)
@@ -54,7 +54,7 @@ def require_excitation(
             f"constraints, so its effect cannot be learned. {advice}"
         )
     needed = np.where(is_action, 2 if control_affine else FEWEST_ACTION_LEVELS, _FEWEST_LEVELS)
-    needed = needed if is_difference is None else np.where(is_difference, 2, needed)
+    needed = needed if is_further is None else np.where(is_further, 2, needed)
     for name, column, fewest, action in zip(names, z.T, needed, is_action, strict=True):
         if (levels := len(np.unique(column.round(6)))) < fewest:
             prior = "Prior(control_affine=True) if the step is affine in it" if action else "A, B, G and q"

@@ -77,7 +77,15 @@ class Series:
             (j, lag): (column - self.centre[j]) / self.scale[j]
             for (j, lag), column in zip(entries, values.T, strict=True)
         }
+        inputs = [(self.values[j, 0], self.values[j, 1]) for j in columns[self.n :]]
+        self._is_rough = all(np.var(now - last) > np.var(now) for now, last in inputs)
         self.step = (archive.x_next - archive.x)[self.rows] / self.scale[: self.n]
+
+    def lags_of(self, effects: tuple[Effect, ...]) -> Lags:
+        """The lags that these effects need. An input that has none is taken to act at once."""
+        entries, n = sorted({entry for _, term in effects for entry in term}), self.n
+        lags = [tuple(lag for j, lag in entries if j == column) or (0,) for column in range(n + self.m)]
+        return Lags(tuple(map(max, lags[:n])), tuple(lags[n:]), self._is_rough)
 
     def most_lags(self, column: int) -> int:
         return min(self.depth, MOST_STATE_LAGS if column < self.n else MOST_INPUT_LAGS)
@@ -98,7 +106,7 @@ class Fit:
 
     @cached_property
     def lags(self) -> Lags:
-        return lags_of(self.effects, self.series.n, self.series.m)
+        return self.series.lags_of(self.effects)
 
     def long_response(self) -> Lags | None:
         """The inputs' first lags alone, if there are many and the states' own lags matter little.
@@ -108,7 +116,7 @@ class Fit:
         size, lags = self.series.n, self.lags
         if max(map(len, lags.inputs)) < _LONG_RESPONSE or (np.abs(self.system.A[:, size:]) > _WEAK_LAG).any():
             return None
-        return Lags((0,) * size, tuple(own[:_LONGEST_RESPONSE] for own in lags.inputs))
+        return replace(lags, states=(0,) * size, inputs=tuple(own[:_LONGEST_RESPONSE] for own in lags.inputs))
 
     @cached_property
     def residual(self) -> Array:
@@ -281,13 +289,6 @@ class Identification:
         room = _MOST_NUMBERS // (len(series.rows) * series.n**2) - len(linear)
         terms: list[Term] = [*((e,) for e in linear), *products[: min(max(room, 0), _MOST_PRODUCTS)]]
         return [(state, t) for t in terms for state in range(series.n) if (state, t) not in fit.effects]
-
-
-def lags_of(effects: tuple[Effect, ...], n_states: int, n_inputs: int) -> Lags:
-    """The lags that these effects need. An input that has none is taken to act at once."""
-    entries = sorted({entry for _, term in effects for entry in term})
-    lags = [tuple(lag for j, lag in entries if j == column) or (0,) for column in range(n_states + n_inputs)]
-    return Lags(tuple(map(max, lags[:n_states])), tuple(lags[n_states:]))
 
 
 def _distinct(path: list[Lags]) -> list[Lags]:

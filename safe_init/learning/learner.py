@@ -31,14 +31,14 @@ class Learner:
         self,
         data: NormalizedData,
         prior: Prior,
-        is_difference: Mask,
+        is_further: Mask,
         beta: float,
         seed: int,
         tick: Callable[[], object],
     ) -> None:
         self.data, self._beta, self._seed, self._tick = data, beta, seed, tick
         self.notes: list[str] = []
-        self._control_affine, self._is_difference = prior.control_affine, is_difference
+        self._control_affine, self._is_further = prior.control_affine, is_further
         self._coverages: dict[bytes, Coverage] = {}
         whole = self._fit_whole(prior)
         if whole.contradicts_prior(data):
@@ -92,7 +92,7 @@ class Learner:
         is_action = np.arange(len(self.data.scale)) >= self.data.n_states
         if not structure.binding:
             require_excitation(
-                self.data.z, self.data.names, is_action, prior.control_affine, self._is_difference
+                self.data.z, self.data.names, is_action, prior.control_affine, self._is_further
             )
         for i, q in enumerate(structure.arguments if structure.binding else ()):
             if q is not None and len(view := unit_rows(q, self.data.z)):

@@ -6,10 +6,11 @@ from typing import Protocol
 import numpy as np
 from scipy.optimize import least_squares
 
-from safe_init._util.arrays import Array, Mask, show
+from safe_init._util.arrays import Array, show
 from safe_init.errors import NotCertifiable
 from safe_init.learning.normalized_data import NormalizedData
 from safe_init.learning.structure import RESOLUTION
+from safe_init.models.lags import Lags
 from safe_init.sets.constraints import Constraints
 
 # How far the nearest rest point may be, in half-widths of the limits. A nearer miss becomes part of w̄.
@@ -32,42 +33,42 @@ def find_operating_point(
     limits: Constraints,
     x_eq: Array | None,
     u_eq: Array | None,
-    is_difference: Mask,
+    lags: Lags,
 ) -> Array:
     """(x_eq, u_eq) in the plant's units, with whichever is None chosen so that the plant rests.
 
     That is the rest point nearest the middle of the limits. If it has little room, within them or within
-    the rows, it is the one with the most. Columns marked in `is_difference` are zero at rest, and `x_eq` and
-    `u_eq` leave them out.
+    the rows, it is the one with the most. The point is in the columns of these `lags`, like the data.
     """
-    n, low, high = data.n_states, data.to_plant(data.low), data.to_plant(data.high)
-    point, half_width = (low + high) / 2, (data.high - data.low) / 2
-    is_state = np.arange(len(point)) < n
+    n, own, half_width = len(lags.states), ~lags.is_further, (data.high - data.low) / 2
+    low, high = data.to_plant(data.low)[own], data.to_plant(data.high)[own]
+    point = (low + high) / 2
     if x_eq is not None:
-        point[is_state & ~is_difference] = x_eq
+        point[:n] = x_eq
         point[n:] = np.where((low < 0) & (high > 0), 0.0, point)[n:]
     if u_eq is not None:
-        point[~is_state & ~is_difference] = u_eq
-    point[is_difference] = 0.0
-    free = np.where(is_state, x_eq is None, u_eq is None) & ~is_difference
+        point[n:] = u_eq
+    directions = lags.at_rest * data.scale[own] / data.scale[:, None]
+    free = directions[:, np.where(np.arange(len(point)) < n, x_eq is None, u_eq is None)]
+    point = lags.at_rest @ point
 
     z = start = data.from_plant(point)
-    if free.any() and not is_at_rest(dynamics, z):
+    if free.size and not is_at_rest(dynamics, z):
         z = _nearest_rest(dynamics, z, free, half_width)
     H, h = _faces(data, limits)
-    if free.any() and (h - H @ z).min() < (_ROOM if x_eq is None else 0.0):
+    if free.size and (h - H @ z).min() < (_ROOM if x_eq is None else 0.0):
         roomiest = _roomiest_rest(dynamics, z, free, H, h)
         if is_at_rest(dynamics, roomiest) and (h - H @ roomiest).min() > (h - H @ z).min():
             z = roomiest
     if not is_at_rest(dynamics, z):
-        rest = _nearest_rest(dynamics, z, ~is_difference, half_width)
+        rest = _nearest_rest(dynamics, z, directions, half_width)
         if (np.abs(rest - z) > _NEAR * half_width).any():
             advice = "No rest point was found near it, within the limits and the rows."
             if is_at_rest(dynamics, rest) and (H @ rest < h).all():
                 advice = f"The nearest rest point is {data.describe(rest)}. Pass that as x_eq and u_eq."
             raise NotCertifiable(
                 f"The operating point {data.describe(z)} is far from rest: the state moves by "
-                f"{show(dynamics.step(z) * data.scale[:n])} a step there. {advice}"
+                f"{show(dynamics.step(z)[:n] * data.scale[:n])} a step there. {advice}"
             )
     return np.where(z != start, data.to_plant(z), point)
 
@@ -92,14 +93,14 @@ def _faces(data: NormalizedData, limits: Constraints) -> tuple[Array, Array]:
     return H / reach[:, None], h / reach
 
 
-def _nearest_rest(dynamics: MeanStep, start: Array, free: Mask, half_width: Array) -> Array:
-    """Moves the free coordinates until the step vanishes, or is least, by as little as possible."""
-    distance = np.diag(1 / half_width)[free]
+def _nearest_rest(dynamics: MeanStep, start: Array, free: Array, half_width: Array) -> Array:
+    """Moves along the `free` columns until the step vanishes, or is least, by as little as possible."""
+    distance = (free != 0).any(axis=1) * np.diag(1 / half_width)
     return _rest(dynamics, start, free, lambda z: (distance @ (z - start), distance))
 
 
-def _roomiest_rest(dynamics: MeanStep, start: Array, free: Mask, H: Array, h: Array) -> Array:
-    """Moves the free coordinates until the step vanishes, as far as possible inside H z ≤ h."""
+def _roomiest_rest(dynamics: MeanStep, start: Array, free: Array, H: Array, h: Array) -> Array:
+    """Moves along the `free` columns until the step vanishes, as far as possible inside H z ≤ h."""
 
     def closeness(z: Array) -> tuple[Array, Array]:
         # A high power, so that the nearest face decides.
@@ -110,20 +111,20 @@ def _roomiest_rest(dynamics: MeanStep, start: Array, free: Mask, H: Array, h: Ar
 
 
 def _rest(
-    dynamics: MeanStep, start: Array, free: Mask, cost: Callable[[Array], tuple[Array, Array]]
+    dynamics: MeanStep, start: Array, free: Array, cost: Callable[[Array], tuple[Array, Array]]
 ) -> Array:
     """The point of least step. Ties go to the least `cost`, which gives residuals and their Jacobian."""
     weight = 1e-4 * np.linalg.norm(dynamics.jacobian(start), 2)
 
     def moved(change: Array) -> Array:
-        return start + np.eye(len(start))[:, free] @ change
+        return start + free @ change
 
     result = least_squares(
         lambda change: np.r_[dynamics.step(moved(change)), weight * cost(moved(change))[0]],
-        np.zeros(free.sum()),
-        jac=lambda change: np.vstack([dynamics.jacobian(moved(change)), weight * cost(moved(change))[1]])[
-            :, free
-        ],
+        np.zeros(free.shape[1]),
+        jac=lambda change: (
+            np.vstack([dynamics.jacobian(moved(change)), weight * cost(moved(change))[1]]) @ free
+        ),
         gtol=1e-14,
         max_nfev=60,
     )

@@ -2,7 +2,7 @@
 
 The learner then works on that archive as on any other, and sees only the lags that matter: a delay of five
 steps adds no column. Lags enter as differences, x − x[-1], since the rows fill a box in those, and only a
-thin band in the lags themselves. Every difference is zero at rest.
+thin band in the lags themselves.
 """
 
 from __future__ import annotations
@@ -28,11 +28,13 @@ _SLACK = 0.25
 class Lags:
     """How many earlier values of each state matter, and at which lags each input acts.
 
-    The columns are x, its differences, each input at its first listed lag, and its others less that one.
+    The columns are x, its differences, each input at its first listed lag, and its others. Those are
+    taken less the first, unless the inputs are `rough`: then it is the lags themselves that fill a box.
     """
 
     states: tuple[int, ...]
     inputs: tuple[tuple[int, ...], ...]
+    rough: bool = False
 
     @classmethod
     def none(cls, n_states: int, n_inputs: int) -> Lags:
@@ -59,9 +61,17 @@ class Lags:
         ]
 
     @cached_property
-    def is_difference(self) -> Mask:
+    def is_further(self) -> Mask:
+        """The columns beyond one for each state and input."""
         columns = [column for column, _ in self.entries]
         return np.array([column in columns[:k] for k, column in enumerate(columns)])
+
+    @cached_property
+    def at_rest(self) -> Array:
+        """The matrix that takes (x, u) to the columns of a plant that has long stood there."""
+        return self.differenced(
+            np.eye(len(self.states) + len(self.inputs))[:, [j for j, _ in self.entries]]
+        ).T
 
     def differenced(self, values: Array) -> Array:
         """The columns, from the values of the `entries`. Equal histories give exactly equal rows."""
@@ -71,7 +81,7 @@ class Lags:
             if column < n:
                 columns.append(np.diff(values[:, same[lag::-1]], lag)[:, 0])
             else:
-                columns.append(values[:, k] - (k != same[0]) * values[:, same[0]])
+                columns.append(values[:, k] - (k != same[0] and not self.rough) * values[:, same[0]])
         return np.column_stack(columns)
 
     def memory(self, max_change: Array) -> Memory:
@@ -90,7 +100,7 @@ class Lags:
             if column not in first:
                 first[column] = name
             elif column >= n:
-                name = f"({name} - {first[column]})"
+                name = name if self.rough else f"({name} - {first[column]})"
             else:
                 name = f"({first[column]} - {name})" if lag == 1 else f"(difference {lag} of {first[column]})"
             found.append(name)
@@ -116,14 +126,14 @@ class Lags:
         delayed = np.array([lags[0] > 0 for lags in self.inputs])
         kept = ~limits.D[:, delayed].any(axis=1) | (np.count_nonzero(limits.normals, axis=1) == 1)
         normals = np.zeros((kept.sum(), len(self.entries)))
-        normals[:, ~self.is_difference] = limits.normals[kept]
+        normals[:, ~self.is_further] = limits.normals[kept]
         return Constraints(normals[:, : self.n_states], normals[:, self.n_states :], limits.b[kept])
 
     def lifted(self, model: LureModel, memory: Memory) -> LureModel:
         """A model over these columns, as one over the memory's state z."""
         n, size = memory.n_states, memory.size
         from_z = self.differenced(np.array([memory.pick(*entry) for entry in self.entries]).T).T
-        rest = np.r_[model.x_eq, model.u_eq][~self.is_difference]
+        rest = np.r_[model.x_eq, model.u_eq][~self.is_further]
         AB = memory.shift + np.eye(size, n) @ np.c_[model.A, model.B][:n] @ from_z
         arguments = [np.c_[C, D] @ from_z for C, D in zip(model.Cq, model.Dq, strict=True)]
         lifted = LureModel(
@@ -139,7 +149,7 @@ class Lags:
         )
         if model.region is None:
             return lifted
-        ends = np.array(model.region.bounds())[:, ~self.is_difference]
+        ends = np.array(model.region.bounds())[:, ~self.is_further]
         wider = ends + _SLACK * np.outer([-1, 1], ends[1] - ends[0])
         low, high = np.c_[ends[:, :n], wider[:, [column for column, _ in memory.entries[n:]]]]
         normals = model.region.normals @ from_z

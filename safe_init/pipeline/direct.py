@@ -63,7 +63,7 @@ class DirectDesign:
         request, prior = self._request, self._request.prior
         if self.lags.depth:  # What a prior declares is about the measured columns, and is learned afresh.
             prior = Prior(control_affine=prior.control_affine)
-        return Learner(self.data, prior, self.lags.is_difference, request.beta, request.seed, request.tick)
+        return Learner(self.data, prior, self.lags.is_further, request.beta, request.seed, request.tick)
 
     @cached_property
     def is_swamped(self) -> bool:
@@ -84,9 +84,7 @@ class DirectDesign:
     def operating_point(self, x_eq: Array | None, u_eq: Array | None) -> Array:
         request, lags = self._request, self.lags
         limits = self.limits.tightened(np.pad(request.sensor_error, (0, sum(lags.states))))
-        point = find_operating_point(
-            self.learner.data, self.learner.whole, limits, x_eq, u_eq, lags.is_difference
-        )
+        point = find_operating_point(self.learner.data, self.learner.whole, limits, x_eq, u_eq, lags)
         replace(request, x_eq=x_eq).require_found_inside(point, lags)
         return point
 
@@ -125,7 +123,7 @@ class DirectDesign:
             notes.append(
                 f"the errors look like slow sensor noise, so the limits lose {show(self._slow_sensor_error)}"
             )
-            x_eq, u_eq = np.split(point[~lags.is_difference], [len(sensor_error)])
+            x_eq, u_eq = np.split(point[~lags.is_further], [len(sensor_error)])
             replace(request, sensor_error=sensor_error).require_inside(x_eq, u_eq, f" Here, {notes[-1]}.")
         constraints = memory.extend_constraints(request.constraints.tightened(sensor_error))
 
@@ -170,7 +168,7 @@ class DirectDesign:
                 return None
         except (BadData, NotCertifiable):
             return None
-        x_eq, u_eq = np.split(point[~self.lags.is_difference], [self._request.archive.n_states])
+        x_eq, u_eq = np.split(point[~self.lags.is_further], [self._request.archive.n_states])
         return (
             f"x_eq='auto', with no u_eq, gives a certificate about the rest point x_eq = {show(x_eq)}, "
             f"u_eq = {show(u_eq)}."

@@ -54,11 +54,9 @@ class ObservedDesign:
         self._plant = plant = DenoisedPlant(fit, request.archive, request.links, limits)
         is_action = np.arange(len(plant.data.scale)) >= plant.data.n_states
         affine = request.prior.control_affine
-        require_excitation(plant.data.z, plant.data.names, is_action, affine, self.lags.is_difference)
+        require_excitation(plant.data.z, plant.data.names, is_action, affine, self.lags.is_further)
         inner = self.lags.limits(limits.tightened(request.sensor_error))
-        self._point = find_operating_point(
-            plant.data, plant, inner, request.x_eq, request.u_eq, self.lags.is_difference
-        )
+        self._point = find_operating_point(plant.data, plant, inner, request.x_eq, request.u_eq, self.lags)
         request.require_found_inside(self._point, self.lags)
         self._coverage = cover(
             plant.data, self._point, plant.limits, None, request.prior.control_affine, request.seed

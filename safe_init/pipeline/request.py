@@ -68,7 +68,7 @@ class Request:
 
     def require_found_inside(self, point: Array, lags: Lags) -> None:
         """The same for an operating point that was sought, in the columns of these lags."""
-        x_eq, u_eq = np.split(point[~lags.is_difference], [self.archive.n_states])
+        x_eq, u_eq = np.split(point[~lags.is_further], [self.archive.n_states])
         self.require_inside(x_eq, u_eq, " No rest point was found that does." if self.x_eq is None else "")
 
     def memory_for(self, lags: Lags, region: Constraints, point: Array) -> tuple[Memory, list[str]]:
@@ -79,10 +79,10 @@ class Request:
         archive, n, tried = self.archive, self.archive.n_states, np.full(self.archive.n_inputs, np.inf)
         if not (self.prior.instant_input or self.prior.is_complete):
             if lags.depth:
-                low, high = (end[~lags.is_difference] for end in region.bounds())
+                low, high = (end[~lags.is_further] for end in region.bounds())
                 region, point = (
                     Constraints.box(low[:n], high[:n], low[n:], high[n:]),
-                    point[~lags.is_difference],
+                    point[~lags.is_further],
                 )
             tried = tried_changes(archive, self.links, self.inside, region, point, self.risk)
         notes = [
