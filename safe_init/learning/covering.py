@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from safe_init._util.arrays import Array
+from safe_init._util.arrays import Array, Mask
 from safe_init.data.audit import FEWEST_ACTION_LEVELS
 from safe_init.errors import NotEnoughData
 from safe_init.learning.axes import Axes
@@ -39,13 +39,15 @@ def cover(
     data: NormalizedData,
     point: Array,
     limits: Constraints,
+    is_further: Mask,
     views: list[Array] | None,
     control_affine: bool,
     seed: int,
 ) -> Coverage:
     """The part of the limits that the rows cover, around the operating `point`.
 
-    `views` are the rows of each channel's q, if nothing else matters.
+    `views` are the rows of each channel's q, if nothing else matters. An input's further lags, which
+    `is_further` marks, are given when an action is chosen, and so are covered like states.
     """
     rng, (H, h) = np.random.default_rng(seed), normalized_faces(limits, point, data.scale)
     rows = data.z - data.from_plant(point)
@@ -62,7 +64,9 @@ def cover(
             )
         H, h = np.vstack([H, side]), np.r_[h, (rows @ side).max()]
     parts = (
-        _all_columns(data, rows, point, control_affine) if views is None else _arguments(data, rows, views)
+        _all_columns(data, rows, point, is_further, control_affine)
+        if views is None
+        else _arguments(data, rows, views)
     )
     for view, axes, n_inputs, part in parts:
         # A limit on what the view leaves out hardly narrows it.
@@ -87,12 +91,15 @@ def _arguments(data: NormalizedData, rows: Array, views: list[Array]) -> Iterato
             yield view, Axes(argument_names(i, size), np.zeros(size), scale), 0, rows
 
 
-def _all_columns(data: NormalizedData, rows: Array, point: Array, control_affine: bool) -> Iterator[_Part]:
+def _all_columns(
+    data: NormalizedData, rows: Array, point: Array, is_further: Mask, control_affine: bool
+) -> Iterator[_Part]:
     """Where the step is affine in an input, its extreme levels show all between, at the states they cover."""
     d, n = len(point), data.n_states
     levels = [len(np.unique(column.round(6))) for column in rows.T] if control_affine else []
     switched = [j for j, count in enumerate(levels) if j >= n and count < FEWEST_ACTION_LEVELS]
-    kept = [j for j in range(d) if j not in switched]
+    actions = [j for j in range(n, d) if j not in switched and not is_further[j]]
+    kept = [j for j in range(d) if j not in switched + actions] + actions
     axes = Axes([data.names[j] for j in kept], point[kept], data.scale[kept])
     for j in switched:
         for level in (rows[:, j].min(), rows[:, j].max()):
@@ -100,11 +107,11 @@ def _all_columns(data: NormalizedData, rows: Array, point: Array, control_affine
             yield (
                 np.eye(d)[kept],
                 replace(axes, condition=condition),
-                len(kept) - n,
+                len(actions),
                 rows[rows[:, j] == level],
             )
     if not switched:
-        yield np.eye(d), axes, d - n, rows
+        yield np.eye(d)[kept], axes, len(actions), rows
 
 
 def normalized_faces(limits: Constraints, point: Array, scale: Array) -> tuple[Array, Array]:

@@ -112,7 +112,7 @@ class Learner:
         key = np.r_[point, limits.normals.ravel(), limits.b].tobytes()
         if key not in self._coverages:
             self._coverages[key] = cover(
-                self.data, point, limits, self._views(), self._control_affine, self._seed
+                self.data, point, limits, self._is_further, self._views(), self._control_affine, self._seed
             )
         return self._coverages[key]
 

@@ -146,6 +146,7 @@ class Lags:
             disturbance=np.eye(size, n) @ model.disturbance[:n],
             x_eq=memory.at_rest @ rest,
             u_eq=rest[n:],
+            E=None if model.E is None else np.eye(size, n) @ model.E[:n],
         )
         if model.region is None:
             return lifted

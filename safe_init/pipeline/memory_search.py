@@ -58,7 +58,7 @@ class MemorySearch:
         if (observed := self._observed) is not None and "the noise is too large" in parts[-1]:
             parts.append("An observer that averages the noise does not find a safe set either.")
             if "could be met" not in parts[-2]:
-                risk = least_risk(lambda risk: observed.draft(risk) is not None, self._request.risk)
+                risk = least_risk(observed.works_at, self._request.risk)
                 if risk is not None:
                     parts[-2] = parts[-2].partition(" No risk up to")[0]
                     parts.append(f"With one, risk={risk:g} could be met.")

@@ -59,7 +59,7 @@ class ObservedDesign:
         self._point = find_operating_point(plant.data, plant, inner, request.x_eq, request.u_eq, self.lags)
         request.require_found_inside(self._point, self.lags)
         self._coverage = cover(
-            plant.data, self._point, plant.limits, None, request.prior.control_affine, request.seed
+            plant.data, self._point, plant.limits, self.lags.is_further, None, affine, request.seed
         )
         # Only a run that is much longer than an observer's memory shows the errors that it settles on.
         run = 2 * np.median(request.links.time[request.inside])
@@ -102,6 +102,12 @@ class ObservedDesign:
             resolution=self._coverage.resolution,
             was_narrowed=was_narrowed,
         )
+
+    def works_at(self, risk: float) -> bool:
+        try:
+            return self.draft(risk) is not None
+        except NotCertifiable:
+            return False
 
     def _in_region(self, request: Request, memory: Memory, slabs: Array) -> _Candidate | None:
         plant, n, ranked = self._plant, memory.n_states, dict[float, ErrorSystem]()

@@ -103,7 +103,6 @@ def test_it_is_saved(tmp_path):
     np.testing.assert_array_equal(si.Certificate.load(tmp_path / "certificate.json").model.E, E)
 
 
-@pytest.mark.xfail(strict=True, reason="Lags.lifted leaves E out of the longer model.")
 def test_a_rate_limit_keeps_it():
     certificate, rng = si.design(model_with(), limits(), rate_limit=0.5), np.random.default_rng(0)
     x = rng.uniform(-1, 1, (200, 2))
