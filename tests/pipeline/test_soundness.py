@@ -85,3 +85,9 @@ def test_a_long_archive_is_checked_row_by_row_in_linear_memory():
     assert peak < 400e6
     assert certificate.evidence.checked > 99_900
     assert certificate.explains(archive.x[77_777], archive.u[77_777], x_next[77_777])
+
+
+@pytest.mark.xfail(reason="The remainder is bounded over the region, but only the estimate is kept in it.")
+def test_an_observers_error_does_not_carry_the_true_state_out_of_the_region():
+    case, archive, prior = draw(0, "drift")
+    assert attack(case, si.certify(archive, case.constraints, prior=prior), 0) == 0
