@@ -8,6 +8,7 @@ from safe_init.data.trajectories import Trajectories
 from safe_init.models.lure import LureModel
 from safe_init.models.memory import Memory
 from safe_init.models.observer import NoiseModel
+from safe_init.sets.polytope import axis_bounds
 
 # The readings that may be averaged to see a start through their noise, and the accuracy at which that stops.
 _MOST_STEPS, _ACCURATE = 64, 0.03
@@ -15,22 +16,22 @@ _MOST_STEPS, _ACCURATE = 64, 0.03
 _BY_CHANCE = 2.5
 
 
-def start_errors(
-    model: LureModel, memory: Memory, archive: Archive, links: Trajectories, covered: Array
-) -> Array:
+def start_errors(model: LureModel, memory: Memory, archive: Archive, links: Trajectories) -> Array:
     """For each of the first steps, a bound on what a reset adds to the error of the model over z.
 
-    It covers the log's own starts, with a margin. `covered` are rows (z, u) in the region.
+    It covers the log's own starts, with a margin.
     """
     n, noise = memory.n_states, memory.observer.noise if memory.observer else None
-    low, high = covered[:, :n].min(axis=0), covered[:, :n].max(axis=0)
+    assert model.region is not None
+    ends = np.array(axis_bounds(model.region.normals, model.region.b))
+    covered = np.c_[links.lagged(archive, memory.entries, model.u_eq), archive.u]
+    covered, (low, high) = covered[((ends[0] <= covered) & (covered <= ends[1])).all(axis=1)], ends[:, :n]
     starts = np.flatnonzero((links.previous < 0) & ((low <= archive.x) & (archive.x <= high)).all(axis=1))
     if noise is None:
         seen = _as_measured(model, memory, archive, links, starts)
     else:
         seen = _through_noise(model, memory, archive, links, starts, noise, covered)
-    # The largest of a few starts falls well short of the largest that there can be.
-    errors = seen * (1 + 3 / np.sqrt(max(len(starts), 9)))
+    errors = seen * margin(len(starts))
     # The memory starts as if the plant had stood still, though it may have been let go with no force on it.
     still = (covered[:, :n] - model.x_eq[:n]) @ memory.at_rest[:, :n].T
     drift = np.abs(still @ model.A[:n].T - still[:, :n]).max(axis=0)
@@ -38,6 +39,11 @@ def start_errors(
         if column < n and lag:
             errors[:lag] += np.abs(model.A[:n, k]) * drift[column]
     return errors[: np.flatnonzero(errors.any(axis=1)).max(initial=-1) + 1]
+
+
+def margin(starts: int) -> float:
+    """The largest of a few starts falls well short of the largest that there can be."""
+    return float(1 + 3 / np.sqrt(max(starts, 9)))
 
 
 def _as_measured(

@@ -14,18 +14,18 @@ from safe_init.learning.time_series import autocorrelation_time, extrapolated_ma
 from safe_init.models.lure import LureModel
 from safe_init.models.memory import Memory
 from safe_init.models.observer import Observer
-from safe_init.models.replay import are_covered, replay, viewed_innovations
+from safe_init.models.replay import are_covered, innovations_of, replay
 
 _ROUNDS = 3
 
 
 def calibrated(
     model: LureModel, memory: Memory, archive: Archive, links: Trajectories, risk: float | None
-) -> tuple[Observer, Array, float]:
+) -> tuple[Observer, float]:
     """The memory's observer, with bounds that the log's own innovations keep too.
 
     Returns:
-        The observer, the rows (z, u) for which the model is claimed, and the risk that they show.
+        The observer, and the risk that the rows show for it.
 
     Raises:
         NotEnoughData: those rows are too few, or too alike, to show the risk.
@@ -33,7 +33,7 @@ def calibrated(
     stated, region = memory.observer, model.region
     assert stated is not None and region is not None  # noqa: PT018
     z, observer = replay(model, memory, archive, links), stated
-    viewed = viewed_innovations(model, stated, z, archive)
+    viewed = innovations_of(model, z, archive) @ stated.view.T
     # Wider bounds trust the estimate in more rows, which may then need wider bounds still.
     for _ in range(_ROUNDS):
         covered = are_covered(model, replace(memory, observer=observer), region, z, archive, links)
@@ -49,7 +49,7 @@ def calibrated(
         growth = (bound / stated.innovation_bound).max()
         observer = replace(stated, innovation_bound=bound, state_error=growth * stated.state_error)
     exceeding = int((sizes > observer.innovation_bound).any(axis=1).sum())
-    return observer, np.c_[z, archive.u][rows], order.shown_risk(exceeding)
+    return observer, order.shown_risk(exceeding)
 
 
 def _order_statistics(innovations: Array, size: int) -> OrderStatistics:

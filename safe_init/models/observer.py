@@ -8,7 +8,7 @@ for z, within limits that are tightened by a bound on C (ξ − z), as in the ou
 others (2006). Noise is averaged by a small L, where a bound on each step would let it add up for ever.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -79,11 +79,6 @@ class Observer:
     def corrections(self) -> Array:
         """E such that L ν is E times a vector with entries in [−1, 1]."""
         return np.asarray(self.gain @ np.linalg.inv(self.view) * self.innovation_bound)
-
-    def widened(self, factor: float) -> "Observer":
-        return replace(
-            self, innovation_bound=factor * self.innovation_bound, state_error=factor * self.state_error
-        )
 
 
 @dataclass(frozen=True, eq=False)

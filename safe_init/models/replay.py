@@ -9,7 +9,6 @@ from safe_init.data.archive import Archive
 from safe_init.data.trajectories import Trajectories
 from safe_init.models.lure import LureModel
 from safe_init.models.memory import Memory
-from safe_init.models.observer import Observer
 from safe_init.sets.constraints import Constraints
 
 # An estimate is trusted once any innovation from outside the region has faded to this share of its bound.
@@ -38,15 +37,21 @@ def are_covered(
     if (observer := memory.observer) is None:
         return covered
     pole = np.abs(np.linalg.eigvals(model.A - observer.gain @ model.A[: memory.n_states])).max()
-    if any(memory.state_lags):
+    innovations = innovations_of(model, z, archive)
+    shares = (np.abs(innovations @ observer.view.T) / observer.innovation_bound).max(axis=1)
+    if (hold := memory.hold) is not None:
+        early = links.time < len(hold)
+        shares[early] = _FADED * (np.abs(innovations[early]) / hold.innovation_bounds[links.time[early]]).max(
+            axis=1
+        )
+    elif any(memory.state_lags):
         covered &= links.time >= _FIRST_TIME_CONSTANTS / (1 - pole)
-    shares = (np.abs(viewed_innovations(model, observer, z, archive)) / observer.innovation_bound).max(axis=1)
     return covered & (_fading_maximum(shares * ~covered, links.order, links.previous, pole) < _FADED)
 
 
-def viewed_innovations(model: LureModel, observer: Observer, z: Array, archive: Archive) -> Array:
-    """view · ν for each row, given the z before its step."""
-    return (archive.x_next - model.predict(z, archive.u)[:, : archive.n_states]) @ observer.view.T
+def innovations_of(model: LureModel, z: Array, archive: Archive) -> Array:
+    """ν for each row, given the z before its step."""
+    return archive.x_next - model.predict(z, archive.u)[:, : archive.n_states]
 
 
 @njit(cache=True)

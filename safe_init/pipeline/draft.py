@@ -10,7 +10,7 @@ from safe_init._util.arrays import Array
 from safe_init.certificate import Certificate
 from safe_init.errors import NotCertifiable
 from safe_init.evidence import ChannelEvidence, Evidence
-from safe_init.learning.hidden_starts import start_errors
+from safe_init.learning.hidden_starts import margin, start_errors
 from safe_init.models.memory import Memory
 from safe_init.models.observer import NoiseModel
 from safe_init.pipeline.request import Request
@@ -22,7 +22,10 @@ from safe_init.synthesis.observer import ErrorSystem
 
 # The shares of what the log's resets hide that are allowed for in turn, until enough starts are left.
 _ALLOWANCES = (1.0, 0.8, 0.65, 0.5, 0.35, 0.2, 0.1, 0.03)
-_ENOUGH_STARTS = 0.15
+# The share of the starts that is enough: to cover every reset in the log; where that cannot be done; and
+# where the log has so few runs that they only show how a recording began, and not how episodes do.
+_FEW_STARTS, _SOME_STARTS, _MOST_STARTS = 0.1, 0.2, 0.6
+_FEWEST_RESETS = 4
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -66,14 +69,13 @@ class Draft:
             action_bounds=archive.action_bounds,
         )
         request.tick()
-        notes = list(self.notes)
+        # The rows are judged up to the limits themselves, and with the hold that their own starts need.
+        notes, judge = list(self.notes), replace(certificate, sensor_error=0 * self.sensor_error)
         if memory is not None and memory.depth and memory.is_read_by(core.model):
             certificate = self._with_hold(certificate, memory, request, notes)
         certificate.verify()
-        # The model is claimed up to the limits themselves, whatever a sensor's error takes off them.
-        untightened = replace(certificate, sensor_error=0 * self.sensor_error)
-        covered = request.inside & untightened.covers(archive)
-        unexplained = int((covered & ~certificate.check(archive)).sum())
+        covered = request.inside & judge.covers(archive)
+        unexplained = int((covered & ~judge.check(archive)).sum())
         if unexplained and self.method == "auto" and request.risk is None:
             raise NotCertifiable(
                 f"{unexplained} logged steps do not fit the learned model, so it is not used."
@@ -101,29 +103,34 @@ class Draft:
     ) -> Certificate:
         """The certificate with a hold for what the log's resets hide, or for as much as leaves starts."""
         archive, model, n = request.archive, certificate.model, certificate.n_states
-        z = request.links.lagged(archive, memory.entries, model.u_eq)[covered := certificate.covers(archive)]
-        hidden = start_errors(model, memory, archive, request.links, np.c_[z, archive.u[covered]])
+        hidden = start_errors(model, memory, archive, request.links)
         if not len(hidden):
             return certificate
         errors, usual = self.errors, np.zeros(n)
         if errors is None:
+            covered = certificate.covers(archive)
+            z = request.links.lagged(archive, memory.entries, model.u_eq)[covered]
             usual = 1.1 * np.abs(model.G[:n]) @ model.channel_bounds(z, archive.u[covered]).max(axis=0)
             usual, scale = usual + 1.1 * model.disturbance[:n], np.ptp(z[:, :n], axis=0)
             errors = ErrorSystem(model, memory, NoiseModel.silence(n), scale)
-        enough = _ENOUGH_STARTS * share_of_limits(certificate, request)
+        unheld = replace(certificate, memory=replace(memory, hold=None))
+        whole, runs = share_of_limits(unheld, request), int((request.links.previous < 0).sum())
+        are_resets = runs >= _FEWEST_RESETS
         for allowance in _ALLOWANCES:
             if (hold := errors.hold(usual + allowance * hidden)) is None:
                 continue
             held = replace(certificate, memory=replace(memory, hold=hold))
             try:
-                if share_of_limits(held, request) < enough:
+                covers_the_log = allowance * margin(runs) >= 1
+                enough = (_FEW_STARTS if covers_the_log else _SOME_STARTS) if are_resets else _MOST_STARTS
+                if share_of_limits(held, request) < enough * whole and allowance > _ALLOWANCES[-1]:
                     continue
             except NotCertifiable:
                 continue
-            if allowance < 1:
+            if are_resets and not covers_the_log:
                 notes.append(
-                    f"only {allowance:.0%} of the hidden motion with which the log's runs begin, margin "
-                    "included, is allowed for, since hardly any start is safe for all of it. Start episodes "
+                    f"only {allowance * margin(runs):.0%} of the hidden motion with which the log's runs "
+                    "begin is allowed for, since hardly any start is safe for all of it. Start episodes "
                     "nearer to rest than that, or measure the speeds"
                 )
             return held

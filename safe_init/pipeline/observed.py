@@ -29,10 +29,12 @@ from safe_init.synthesis.observer_gain import observers_by_strain
 _SHARES = (0.8, 0.64, 0.5, 0.38, 0.28, 0.2)
 # So many of the gains that strain a plain regulator least get a full design.
 _DESIGNED = 2
+# About how far the safe set reaches, in multiples of its ellipsoid.
+_POLYTOPE_REACH = 1.5
 # Where a reset hides something, the bounds get this much slack, so that the hold can end soon.
-_SLACK_FOR_HOLD = 1.2
-# How many of the observer's time constants a usual run must last. With lags, it must also forget its start.
-_RUNS, _RUNS_WITH_LAGS = 3, 8
+_SLACK_FOR_HOLD = 1.25
+# How many of the observer's time constants a usual run must last, unless that is under the second, in steps.
+_TIME_CONSTANTS_IN_A_RUN, _ALWAYS_ALLOWED = 4, 8.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +65,7 @@ class ObservedDesign:
         )
         # Only a run that is much longer than an observer's memory shows the errors that it settles on.
         run = 2 * np.median(request.links.time[request.inside])
-        self._longest = max(run / (_RUNS_WITH_LAGS if any(self.lags.states) else _RUNS), 2.0)
+        self._longest = max(run / _TIME_CONSTANTS_IN_A_RUN, _ALWAYS_ALLOWED)
 
     def draft(self, risk: float | None) -> Draft | None:
         """The design with the largest ellipsoid, if there is any."""
@@ -116,17 +118,29 @@ class ObservedDesign:
             noise = plant.noise(remainder, gaussian_quantile(request.risk and request.risk / n))
             system = ErrorSystem(self.lags.lifted(linear, memory), memory, noise, plant.data.scale[:n])
             ranked |= observers_by_strain(system, constraints, self._longest)
-        found = [self._designed(request, ranked[key], constraints) for key in sorted(ranked)[:_DESIGNED]]
+        systems = [ranked[key] for key in sorted(ranked)]
+        # With hidden speeds, a quicker observer may be better than its strain says, since its hold is short.
+        systems = systems[:1] + systems[2:7:2] if any(self.lags.states) else systems[:_DESIGNED]
+        found = [self._designed(request, system, constraints) for system in systems]
         request.tick()
         return max(filter(None, found), key=lambda candidate: candidate.score, default=None)
 
     def _designed(self, request: Request, system: ErrorSystem, constraints: Constraints) -> _Candidate | None:
         archive, links, model = request.archive, request.links, system.model
+        hidden = start_errors(model, system.memory, archive, links) if self.lags.depth else np.zeros(0)
         try:
-            observer, covered, risk = calibrated(model, system.memory, archive, links, request.risk)
-            memory = replace(system.memory, observer=observer)
-            if memory.depth and len(start_errors(model, memory, archive, links, covered)):
-                memory = replace(memory, observer=(observer := observer.widened(_SLACK_FOR_HOLD)))
+            hold, allowance = None, 1.0
+            if len(hidden):
+                system = system.after_hold(_SLACK_FOR_HOLD)
+                holds = ((system.hold(share * hidden), share) for share in (1.0, 0.5, 0.2, 0.05))
+                hold, allowance = next((pair for pair in holds if pair[0]), (None, 0.0))
+                if hold is None:
+                    return None
+            # A log's runs may be short, and only a hold's gains find their hidden speeds in time.
+            observer, risk = calibrated(
+                model, replace(system.memory, hold=hold), archive, links, request.risk
+            )
+            memory = replace(system.memory, observer=observer, hold=hold)
             limits = memory.extend_constraints(constraints)
             limits.require_inside(model.x_eq, model.u_eq, model.default_names)
         except (NotEnoughData, BadData):
@@ -135,4 +149,9 @@ class ObservedDesign:
         core = ellipsoids.largest() if request.alpha is None else ellipsoids.at(request.alpha)
         if core is None:
             return None
-        return _Candidate(replace(system, memory=memory), ellipsoids, risk, log_volume(core.P))
+        # A longer hold leaves more to be settled at its end, and so fewer starts. Worse is a hold that
+        # allows for only a part of what the log's resets hide.
+        spread = np.zeros((memory.size, 0)) if hold is None else hold.axes * hold.spread
+        radius = max(1 - np.sqrt((spread * (core.P @ spread)).sum(axis=0)).sum() / _POLYTOPE_REACH, 0.05)
+        score = log_volume(core.P) + memory.size * np.log(radius * allowance**3)
+        return _Candidate(replace(system, memory=memory), ellipsoids, risk, score)

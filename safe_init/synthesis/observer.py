@@ -61,6 +61,7 @@ class ErrorSystem:
     def __post_init__(self) -> None:
         self.n, self.size = self.memory.n_states, self.memory.size
         self.top, self.lift = np.eye(self.size, self.n), self.memory.at_rest[:, : self.n]
+        self._every = np.eye(2 * self.size + self.n)
         self.sensor = np.diag(self.reading**2 + (_LEAST_NOISE * self.scale) ** 2)
 
     def observer(self, longest: float) -> Observer | None:
@@ -78,6 +79,15 @@ class ErrorSystem:
         view = np.linalg.svd(correction)[2] @ whitener
         bounds, errors = self._for_ever(gain, view, self._at_reset())
         return Observer(gain, self.noise, view, bounds, errors)
+
+    def after_hold(self, slack: float) -> ErrorSystem:
+        """The same, with `slack` times the bounds that the observer settles on. A hold must come first."""
+        observer = self.memory.observer
+        assert observer is not None
+        settled = self._for_ever(observer.gain, observer.view, self._at_reset().mapped(0 * self._every))[0]
+        bounds, errors = slack * settled, slack * observer.state_error
+        observer = replace(observer, innovation_bound=bounds, state_error=errors)
+        return replace(self, memory=replace(self.memory, observer=observer))
 
     def hold(self, errors: Array) -> Hold | None:
         """The shortest hold for these first errors, after which any observer keeps its bounds."""
@@ -101,7 +111,7 @@ class ErrorSystem:
                 return None
             # Checking takes far longer than a step, so a long hold is checked ever more rarely.
             if k + 1 >= len(errors) and k % (1 + k // 6) == 0 and self._is_settled(spread):
-                course = spread.mapped(np.eye(len(spread.covariance))[-self.size :])
+                course = spread.mapped(self._every[-self.size :])
                 axes = self._principal_axes(course)
                 sizes = course.mapped(np.linalg.inv(axes)).bounds(quantile)
                 first, gains, innovations, reach = map(np.array, zip(*steps, strict=True))
