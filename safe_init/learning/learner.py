@@ -83,6 +83,7 @@ class Learner:
             data.index[inside],
             bands,
             coverage.gaps,
+            outer_rows=rows[~wanted],
             outer_errors=self.errors[~wanted],
             outer_depths=depths[~wanted],
         )

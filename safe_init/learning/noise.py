@@ -2,7 +2,8 @@
 
 Order statistics bound errors that are drawn afresh at each step. Three kinds are not: those that actions
 drive, those that belong to an episode, and those that vary slowly. The first two are bounded in full at any
-risk, and all three make rows count for less than one.
+risk, and all three make rows count for less than one. A slope that varies with the episode vanishes at the
+operating point, so it is left out of w̄, and gets a sector of its own.
 """
 
 from __future__ import annotations
@@ -35,7 +36,10 @@ class Noise:
 
     Attributes:
         autocorrelation_time: how many rows count as one independent value.
-        predictable: for each state, a bound on the part of its errors that is not noise.
+        gains: how far each state's slope on each column may vary, between episodes or with time.
+        varying: the part of the errors that those slopes account for.
+        errors: the rest.
+        predictable: for each state, a bound on the part of that rest which is not noise.
         findings: in words, each part of the errors that is not noise.
     """
 
@@ -47,11 +51,10 @@ class Noise:
         origin: Array,
         overall: PredictableErrors | None = None,
     ) -> None:
-        self.errors = errors
         largest = np.abs(errors).max(axis=0)
         own = PredictableErrors(data, rows, errors, origin)
         self.predictable, self._random_share = own.coefficients @ own.extent, own.random_share
-        findings = own.findings
+        findings, self.gains = own.findings, own.gains
         if overall is not None:
             reach, whole_reach = overall.coefficients @ own.extent, overall.coefficients @ overall.extent
             # Errors that are far smaller here than the effect would make them show that it lies elsewhere.
@@ -59,7 +62,16 @@ class Noise:
             for state in np.flatnonzero(is_here & (reach > self.predictable)):
                 self.predictable[state], findings[state] = reach[state], overall.findings[state]
                 self._random_share[state] = overall.random_share[state]
+                self.gains[state] = overall.gains[state]
         self.findings = [finding for of_state in findings for finding in of_state]
+
+        most = np.abs(data.z[rows] - origin) @ self.gains.T
+        self.varying = np.clip(errors - own.remainder[np.argsort(data.trajectories[rows].order)], -most, most)
+        self.errors = errors - self.varying
+        self.predictable -= self.gains @ own.extent[1:]
+        self._random_share = np.minimum(
+            self._random_share * own.deviation / (self.errors.std(axis=0) + 1e-300), 1
+        )
 
         self._independent_steps, self._slow_deviation = float(len(rows)), np.zeros(len(largest))
         actions = (data.z[own.rows] - origin)[:, data.n_states :]

@@ -3,7 +3,7 @@
     x⁺ = A x + B u + G φ + w,    |φᵢ| ≤ Lᵢ ‖Cqᵢ x + Dqᵢ u‖,    |w| ≤ w̄
 
 Each channel's sector gives a slope for A and B, and L. w̄ holds the sectors' offsets, any drift at the
-operating point, and the noise.
+operating point, and the noise. A slope that varies between episodes, or with time, is one more channel.
 """
 
 from __future__ import annotations
@@ -32,8 +32,8 @@ class RegionFit:
     """One band for each channel of `dynamics`, over a domain around the operating `point`.
 
     `index` holds the archive's numbers of the domain's rows, and `missing` the gaps that were cut off. Of
-    the rows that a search for a smaller region left out, it keeps the errors, and the share of rows that lie
-    farther out than each. `overall` is what is predictable in the errors of all rows.
+    the rows that a search for a smaller region left out, it keeps the places, the errors, and the share of
+    rows that lie farther out than each. `overall` is what is predictable in the errors of all rows.
     """
 
     data: NormalizedData
@@ -43,6 +43,7 @@ class RegionFit:
     index: NDArray[np.intp]
     bands: tuple[ConfidenceBand, ...]
     missing: tuple[str, ...]
+    outer_rows: Array
     outer_errors: Array
     outer_depths: Array
     overall: PredictableErrors | None = None
@@ -73,9 +74,8 @@ class SectorFit:
             region_fit.data,
             region_fit.dynamics.structure,
         )
-        allowances = np.array(
-            [0.0 if risk is None else np.quantile(np.abs(band.errors), 1 - risk) for band in region_fit.bands]
-        )
+        errors = np.linalg.solve(self._structure.basis, region_fit.noise.errors.T)
+        allowances = np.zeros(len(errors)) if risk is None else np.quantile(np.abs(errors), 1 - risk, axis=1)
         self.sectors: list[Sector] = [
             fit_sector(band, allowance=allowance, flat=flat)
             for band, allowance in zip(region_fit.bands, allowances, strict=True)
@@ -126,9 +126,10 @@ class SectorFit:
             return bound, noise.shown_risk(int((excess > bound).any(axis=1).sum()))
         bound = systematic + noise.tail_bound(region_fit.outer_errors[:0])
         # A region must not be chosen for happening to miss a few impacts that could strike anywhere.
-        dodged = (np.abs(region_fit.outer_errors) > np.maximum(bound, MATERIAL)).any(axis=1)
+        outer = np.abs(region_fit.outer_errors) - np.abs(region_fit.outer_rows) @ noise.gains.T
+        dodged = (outer > np.maximum(bound, MATERIAL)).any(axis=1)
         if dodged.any() and not are_localised(region_fit.outer_depths[dodged]):
-            bound = systematic + noise.tail_bound(region_fit.outer_errors[dodged])
+            bound = systematic + noise.tail_bound(outer[dodged].clip(0))
         return bound, noise.shown_risk(0)
 
     def _excess(self) -> Array:
@@ -136,6 +137,7 @@ class SectorFit:
         domain, basis = self.region_fit.domain, self._structure.basis
         beyond = np.transpose([band.measured for band in self.region_fit.bands])
         beyond += np.linalg.solve(basis, self._structure.known @ domain.origin)
+        beyond -= np.linalg.solve(basis, self.region_fit.noise.varying.T).T
         for i, sector in enumerate(self.sectors):
             beyond[:, i] -= domain.rows @ sector.slope
             beyond[:, i] -= np.clip(beyond[:, i], -sector.width(domain.rows), sector.width(domain.rows))
@@ -145,14 +147,18 @@ class SectorFit:
         n, scale, point = self._data.n_states, self._data.scale, self.region_fit.point
         slopes = self._structure.known + self._structure.basis @ [sector.slope for sector in self.sectors]
         A, B = np.hsplit(np.eye(*slopes.shape) + slopes * scale[:n, None] / scale, [n])
-        channels = {i: self._in_plant_units(i) for i in self._nonlinear}
+        channels, gains = [], self.region_fit.noise.gains * scale[:n, None] / scale
+        for i in self._nonlinear:
+            column, q, unit = self._in_plant_units(i)
+            channels.append((column, q, unit * self.sectors[i].gain))
+        channels += [(np.eye(n)[i], np.eye(len(scale))[[j]], gains[i, j]) for i, j in np.argwhere(gains)]
         return LureModel(
             A,
             B,
-            np.reshape([column for column, _, _ in channels.values()], (-1, n)).T,
-            [q[:, :n] for _, q, _ in channels.values()],
-            [q[:, n:] for _, q, _ in channels.values()],
-            lipschitz=[unit * self.sectors[i].gain for i, (_, _, unit) in channels.items()],
+            np.reshape([column for column, _, _ in channels], (-1, n)).T,
+            [q[:, :n] for _, q, _ in channels],
+            [q[:, n:] for _, q, _ in channels],
+            lipschitz=[gain for _, _, gain in channels],
             disturbance=disturbance * scale[:n],
             x_eq=point[:n],
             u_eq=point[n:],

@@ -93,7 +93,11 @@ class Draft:
             notes=tuple(notes),
             resolution=self.resolution,
             room=measure_room(
-                certificate, request, was_narrowed=self.was_narrowed, main_disturbance=self.main_disturbance
+                certificate,
+                request,
+                was_narrowed=self.was_narrowed,
+                main_disturbance=self.main_disturbance,
+                n_nonlinear=len(self.channels),
             ),
         )
         return replace(certificate, evidence=evidence)

@@ -192,6 +192,8 @@ class RegionSearch:
         if diagnosis.is_noise and stable:
             parts.append(self._kind_of_noise(stable[0]))
             parts.append(self._risk_that_works(stable[:3]))
+        elif (noise := first.region_fit.noise).gains.any():
+            parts.append(f"L also holds slopes that vary: {_variation(noise.findings)}")
         if first.region_fit.missing:
             parts.append(f"The region was cut short where data is missing: {first.region_fit.missing[0]}.")
         return type(diagnosis.error)(" ".join(parts))
@@ -207,11 +209,8 @@ class RegionSearch:
         return unstabilisable_linearisation(np.eye(*slopes.shape) + slopes, data.names[:n])
 
     def _kind_of_noise(self, attempt: Attempt) -> str:
-        if findings := attempt.region_fit.noise.findings[:_MOST_FINDINGS]:
-            return (
-                f"Not all of it is noise: {'; '.join(findings)}. Add what varies to the state, or log more "
-                "episodes if it is drawn at each reset."
-            )
+        if findings := attempt.region_fit.noise.findings:
+            return f"Not all of it is noise: {_variation(findings)}"
         if attempt.sector_fit.main_disturbance == "nonlinearity":
             return (
                 "Most of that bound is not noise, but a nonlinearity that does not fade towards the "
@@ -238,6 +237,13 @@ class RegionSearch:
         if least is None:
             return f"No risk up to {_RISKS[-1]} would help. Wider limits might, if the log fills them."
         return f"risk={least:g} could be met: it lets that share of steps exceed the disturbance bound."
+
+
+def _variation(findings: list[str]) -> str:
+    return (
+        f"{'; '.join(findings[:_MOST_FINDINGS])}. Add what varies to the state, or log more episodes if "
+        "it is drawn at each reset."
+    )
 
 
 def least_risk(works: Callable[[float], bool], tried: float | None) -> float | None:

@@ -26,15 +26,18 @@ _ADVICE = {
 
 
 def measure_room(
-    certificate: Certificate, request: Request, *, was_narrowed: bool, main_disturbance: str
+    certificate: Certificate, request: Request, *, was_narrowed: bool, main_disturbance: str, n_nonlinear: int
 ) -> Room:
-    """`was_narrowed` if the search shrank the region. `main_disturbance` is the cause behind most of w̄."""
+    """`was_narrowed` if the search shrank the region. `main_disturbance` is the cause behind most of w̄.
+
+    The model's first `n_nonlinear` channels are the plant's nonlinearity. The others are slopes that vary.
+    """
     archive, limits, links, (low, high) = request.archive, request.limits, request.links, _box(request)
     starts = archive.x[(links.previous < 0) & (links.following >= 0) & limits.contains(archive.x)]
     share_of_starts = float(certificate.contains(starts).mean()) if len(starts) else None
 
     closed = limits & Constraints.box(low, high, np.full(archive.n_inputs, -np.inf), np.inf)
-    gains = _gains(certificate, closed, is_rate_free=request.alpha is None)
+    gains = _gains(certificate, closed, n_nonlinear, is_rate_free=request.alpha is None)
     gains[main_disturbance] = max(gains.pop("noise"), gains.get(main_disturbance, 0.0))
     if was_narrowed:  # The region itself was given up to one of these.
         del gains["data"]
@@ -81,7 +84,9 @@ def share_of_limits(certificate: Certificate, request: Request) -> float:
     return float(np.exp(volume - np.log(high - low).sum()) * _SAMPLES / allowed)
 
 
-def _gains(certificate: Certificate, limits: Constraints, *, is_rate_free: bool) -> dict[str, float]:
+def _gains(
+    certificate: Certificate, limits: Constraints, n_nonlinear: int, *, is_rate_free: bool
+) -> dict[str, float]:
     """How many times larger the ellipsoid of starts would be without each cause."""
     core, n = certificate.core, certificate.n_states
     model, memory, limits = core.model, certificate.memory, limits.tightened(certificate.sensor_error)
@@ -91,8 +96,10 @@ def _gains(certificate: Certificate, limits: Constraints, *, is_rate_free: bool)
             model,
             replace(memory, max_change=np.full(len(core.K), np.inf)).extend_constraints(limits),
         )
-    if model.n_channels:
-        designs["nonlinearity"] = model.scaled(lipschitz=0.0), core.constraints
+    is_nonlinear = np.arange(model.n_channels) < n_nonlinear
+    for cause, own in (("nonlinearity", is_nonlinear), ("variation", ~is_nonlinear)):
+        if own.any():
+            designs[cause] = replace(model, lipschitz=model.lipschitz * ~own), core.constraints
     designs["noise"] = model.scaled(disturbance=0.0), core.constraints
     lift = memory.at_rest[:, :n] if memory else np.eye(n)
     size = log_volume(lift.T @ core.P @ lift)

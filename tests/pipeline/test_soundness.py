@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import safe_init as si
+from safe_init.pipeline.direct import DirectDesign
 from tests.oracles.noisy_pendulum import LAWS, LIMITS, fresh_risk, noisy_log, swing
 from tests.oracles.random_plants import FAIR, TRAPS, Case, attack, draw
 from tests.oracles.rescaling import change_in_safe_set
@@ -88,6 +89,6 @@ def test_a_long_archive_is_checked_row_by_row_in_linear_memory():
 
 
 @pytest.mark.xfail(reason="The remainder is bounded over the region, but only the estimate is kept in it.")
-def test_an_observers_error_does_not_carry_the_true_state_out_of_the_region():
-    case, archive, prior = draw(0, "drift")
-    assert attack(case, si.certify(archive, case.constraints, prior=prior), 0) == 0
+def test_an_observers_error_does_not_carry_the_true_state_out_of_the_region(monkeypatch):
+    monkeypatch.setattr(DirectDesign, "draft", lambda self: None)  # So that only an observer is left.
+    assert not trial(0, "drift", explain=False).get("violations")
