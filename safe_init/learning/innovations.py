@@ -1,10 +1,11 @@
 """Holding an observer's bounds against the log, since real noise has heavier tails than its model."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from safe_init._util.arrays import Array
+from safe_init._util.arrays import Array, Mask
 from safe_init.data.archive import Archive
 from safe_init.data.audit import rows_needed
 from safe_init.data.trajectories import Trajectories
@@ -19,13 +20,19 @@ from safe_init.models.replay import are_covered, innovations_of, replay
 _ROUNDS = 3
 
 
+class Calibration(NamedTuple):
+    """An observer, the rows that it was held against, how many exceed its bounds, and the risk they show."""
+
+    observer: Observer
+    covered: Mask
+    unexplained: int
+    risk: float
+
+
 def calibrated(
     model: LureModel, memory: Memory, archive: Archive, links: Trajectories, risk: float | None
-) -> tuple[Observer, float]:
+) -> Calibration:
     """The memory's observer, with bounds that the log's own innovations keep too.
-
-    Returns:
-        The observer, and the risk that the rows show for it.
 
     Raises:
         NotEnoughData: those rows are too few, or too alike, to show the risk.
@@ -49,7 +56,7 @@ def calibrated(
         growth = (bound / stated.innovation_bound).max()
         observer = replace(stated, innovation_bound=bound, state_error=growth * stated.state_error)
     exceeding = int((sizes > observer.innovation_bound).any(axis=1).sum())
-    return observer, order.shown_risk(exceeding)
+    return Calibration(observer, covered, exceeding, order.shown_risk(exceeding))
 
 
 def _order_statistics(innovations: Array, size: int) -> OrderStatistics:

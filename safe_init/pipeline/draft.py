@@ -6,11 +6,12 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from safe_init._util.arrays import Array
+from safe_init._util.arrays import Array, Mask
 from safe_init.certificate import Certificate
 from safe_init.errors import NotCertifiable
 from safe_init.evidence import ChannelEvidence, Evidence
 from safe_init.learning.hidden_starts import margin, start_errors
+from safe_init.learning.innovations import Calibration
 from safe_init.models.memory import Memory
 from safe_init.models.observer import NoiseModel
 from safe_init.pipeline.request import Request
@@ -33,7 +34,7 @@ class Draft:
     """The designs for a learned model, with what its certificate is to say.
 
     Attributes:
-        errors: how an observer's errors evolve, if there is one.
+        errors, calibration: how an observer's errors evolve, and what the log made of them, if there is one.
         was_narrowed: whether the region is smaller than what the rows cover.
         main_disturbance: what most of w̄ allows for, as `Room.bound_by` names it.
     """
@@ -45,6 +46,7 @@ class Draft:
     method: str = "auto"
     memory: Memory | None = None
     errors: ErrorSystem | None = None
+    calibration: Calibration | None = None
     risk: float | None = None
     channels: tuple[ChannelEvidence, ...] = ()
     resolution: float | None = None
@@ -69,13 +71,11 @@ class Draft:
             action_bounds=archive.action_bounds,
         )
         request.tick()
-        # The rows are judged up to the limits themselves, and with the hold that their own starts need.
-        notes, judge = list(self.notes), replace(certificate, sensor_error=0 * self.sensor_error)
+        notes = list(self.notes)
         if memory is not None and memory.depth and memory.is_read_by(core.model):
             certificate = self._with_hold(certificate, memory, request, notes)
         certificate.verify()
-        covered = request.inside & judge.covers(archive)
-        unexplained = int((covered & ~judge.check(archive)).sum())
+        covered, unexplained = self._compared(certificate, request)
         if unexplained and self.method == "auto" and request.risk is None:
             raise NotCertifiable(
                 f"{unexplained} logged steps do not fit the learned model, so it is not used."
@@ -102,6 +102,15 @@ class Draft:
         )
         return replace(certificate, evidence=evidence)
 
+    def _compared(self, certificate: Certificate, request: Request) -> tuple[Mask, int]:
+        """The rows in the region, and how many of them do not fit the model."""
+        if self.calibration is not None:
+            return request.inside & self.calibration.covered, self.calibration.unexplained
+        # The model is claimed up to the limits themselves, whatever a sensor's error takes off them.
+        untightened = replace(certificate, sensor_error=0 * self.sensor_error)
+        covered = request.inside & untightened.covers(request.archive)
+        return covered, int((covered & ~certificate.check(request.archive)).sum())
+
     def _with_hold(
         self, certificate: Certificate, memory: Memory, request: Request, notes: list[str]
     ) -> Certificate:
@@ -117,8 +126,7 @@ class Draft:
             usual = 1.1 * np.abs(model.G[:n]) @ model.channel_bounds(z, archive.u[covered]).max(axis=0)
             usual, scale = usual + 1.1 * model.disturbance[:n], np.ptp(z[:, :n], axis=0)
             errors = ErrorSystem(model, memory, NoiseModel.silence(n), scale)
-        unheld = replace(certificate, memory=replace(memory, hold=None))
-        whole, runs = share_of_limits(unheld, request), int((request.links.previous < 0).sum())
+        whole, runs = share_of_limits(certificate, request), int((request.links.previous < 0).sum())
         are_resets = runs >= _FEWEST_RESETS
         for allowance in _ALLOWANCES:
             if (hold := errors.hold(usual + allowance * hidden)) is None:

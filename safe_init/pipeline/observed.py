@@ -13,7 +13,7 @@ from safe_init.learning.covering import cover
 from safe_init.learning.denoised import DenoisedPlant
 from safe_init.learning.hidden_starts import start_errors
 from safe_init.learning.identification import Fit
-from safe_init.learning.innovations import calibrated
+from safe_init.learning.innovations import Calibration, calibrated
 from safe_init.learning.operating_point import find_operating_point
 from safe_init.learning.order_statistics import gaussian_quantile
 from safe_init.models.memory import Memory
@@ -41,7 +41,7 @@ _TIME_CONSTANTS_IN_A_RUN, _ALWAYS_ALLOWED = 4, 8.0
 class _Candidate:
     errors: ErrorSystem
     ellipsoids: DecayRateSearch
-    risk: float
+    calibration: Calibration
     score: float  # The logarithm of the ellipsoid's volume.
 
 
@@ -100,7 +100,8 @@ class ObservedDesign:
             notes=notes + plant.findings(point),
             memory=best.errors.memory,
             errors=best.errors,
-            risk=best.risk,
+            risk=best.calibration.risk,
+            calibration=best.calibration,
             resolution=self._coverage.resolution,
             was_narrowed=was_narrowed,
         )
@@ -137,15 +138,13 @@ class ObservedDesign:
                 if hold is None:
                     return None
             # A log's runs may be short, and only a hold's gains find their hidden speeds in time.
-            observer, risk = calibrated(
-                model, replace(system.memory, hold=hold), archive, links, request.risk
-            )
-            memory = replace(system.memory, observer=observer, hold=hold)
+            calibration = calibrated(model, replace(system.memory, hold=hold), archive, links, request.risk)
+            memory = replace(system.memory, observer=calibration.observer)
             limits = memory.extend_constraints(constraints)
             limits.require_inside(model.x_eq, model.u_eq, model.default_names)
         except (NotEnoughData, BadData):
             return None
-        ellipsoids = DecayRateSearch(observed(model, observer), limits)
+        ellipsoids = DecayRateSearch(observed(model, calibration.observer), limits)
         core = ellipsoids.largest() if request.alpha is None else ellipsoids.at(request.alpha)
         if core is None:
             return None
@@ -154,4 +153,4 @@ class ObservedDesign:
         spread = np.zeros((memory.size, 0)) if hold is None else hold.axes * hold.spread
         radius = max(1 - np.sqrt((spread * (core.P @ spread)).sum(axis=0)).sum() / _POLYTOPE_REACH, 0.05)
         score = log_volume(core.P) + memory.size * np.log(radius * allowance**3)
-        return _Candidate(replace(system, memory=memory), ellipsoids, risk, score)
+        return _Candidate(replace(system, memory=memory), ellipsoids, calibration, score)
