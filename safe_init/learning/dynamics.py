@@ -4,18 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from safe_init._util.arrays import Array, Mask
 from safe_init.data.crowding import uncrowded_rows
+from safe_init.data.trajectories import Trajectories
 from safe_init.learning.contradiction import depends_on
+from safe_init.learning.episodes import explained_by_episodes
+from safe_init.learning.hidden_dynamics import affine_residual
 from safe_init.learning.normalized_data import NormalizedData
 from safe_init.learning.regression.surrogate import Surrogate, fit_surrogate
-from safe_init.learning.structure import Structure, independent_rows
+from safe_init.learning.structure import MATERIAL, Structure, independent_rows
 
 # A fit has one level of noise, and no one place may set it. A smaller share wastes more rows.
 _LARGEST_CROWD = 0.1
+_BACKFITS = 2  # Each costs a whole fit.
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,21 +63,15 @@ class Dynamics:
         cls, data: NormalizedData, structure: Structure, rows: Mask, seed: int, tick: Callable[[], object]
     ) -> Dynamics:
         z, measured = data.z[rows], structure.coordinates(data)[rows]
-        channels, errors, even = [], np.empty_like(measured), uncrowded_rows(z, _LARGEST_CROWD)
+        links, channels, errors = data.trajectories[np.flatnonzero(rows)], [], np.empty_like(measured)
         for i, q in enumerate(structure.arguments):
             view, features = np.eye(z.shape[1]), None if q is None else unit_rows(q, z)
             if structure.binding and features is not None:
                 view, features = features, np.eye(len(features))
-            inputs, rng = z @ view.T, np.random.default_rng([seed, i])
-            surrogate = fit_surrogate(
-                inputs[even],
-                measured[even, i],
-                features=features,
-                resolution=structure.resolution(i),
-                rng=rng,
-            )
+            rng = np.random.default_rng([seed, i])
+            fit = partial(fit_surrogate, features=features, resolution=structure.resolution(i), rng=rng)
+            surrogate, errors[:, i] = _fit_channel(fit, z, view, measured[:, i], links)
             channels.append(Channel(surrogate, view))
-            errors[:, i] = surrogate.errors(inputs, measured[:, i])
             tick()
         return cls(structure, tuple(channels), rows, measured, errors)
 
@@ -98,6 +97,30 @@ class Dynamics:
     def jacobian(self, z: Array) -> Array:
         slopes = np.array([channel.gradient(z[None])[0] for channel in self.channels])
         return self.structure.known + self.structure.basis @ slopes
+
+
+def _fit_channel(
+    fit: Callable[[Array, Array], Surrogate], z: Array, view: Array, values: Array, links: Trajectories
+) -> tuple[Surrogate, Array]:
+    """A fit to the values as a function of `view` z, and its errors.
+
+    Neighbouring rows tend to share an episode, so a parameter drawn at each reset passes for curvature. Where
+    the errors show one, the function and the episodes' effects are fitted in turn (backfitting).
+    """
+    inputs, even = z @ view.T, uncrowded_rows(z, _LARGEST_CROWD)
+    first = surrogate = fit(inputs[even], values[even])
+    errors = left = first.errors(inputs, values)
+    if not len(first.directions) or np.abs(errors).max() < MATERIAL:
+        return first, errors
+    if not (found := explained_by_episodes(errors, z, links)).any():
+        return first, errors
+    residual = affine_residual(inputs, values)
+    for _ in range(_BACKFITS):
+        effects = explained_by_episodes(residual, z, links)
+        surrogate = fit(inputs[even], (values - effects)[even])
+        left = surrogate.errors(inputs, values - effects)
+        residual = left + effects
+    return (surrogate, residual) if left.var() < (errors - found).var() else (first, errors)
 
 
 def unit_rows(q: Array, z: Array) -> Array:

@@ -106,6 +106,13 @@ def find_episode_effects(
     )
 
 
+def explained_by_episodes(errors: Array, z: Array, trajectories: Trajectories) -> Array:
+    """What such effects add to each of these errors, for rows in any order."""
+    order, names = trajectories.order, [""] * z.shape[1]
+    effects = find_episode_effects(errors[order], z[order] - z.mean(axis=0), trajectories[order], names, "")
+    return np.asarray(errors - effects.remainder[np.argsort(order)])
+
+
 class _Effect(NamedTuple):
     """What an effect adds to each logged row, and a bound on its coefficient in fresh episodes."""
 

@@ -67,7 +67,7 @@ def test_six_gains_within_30_percent_do_not_show_that_the_next_is_bearable():
 
 
 @pytest.mark.parametrize(
-    ("actuator", "episodes"), [(drawn(gain=0.03), 6), (drawn(gain=0.3), 60), (drawn(offset=0.02), 10)]
+    ("actuator", "episodes"), [(drawn(gain=0.03), 6), (drawn(gain=0.3), 15), (drawn(offset=0.02), 10)]
 )
 def test_a_parameter_drawn_at_each_reset_is_bounded_for_episodes_not_seen(actuator, episodes):
     cart = Cart(actuator)
