@@ -88,7 +88,10 @@ def late_actions(data: NormalizedData) -> str | None:
     is_told = 3 * affine_residual(np.c_[x, step], later).std(axis=0) < affine_residual(x, u).std(axis=0)
     # With no feedback, which is where no state helps to predict it, it has no other way of telling.
     by_all, by_actions = (affine_residual(terms, later).std(axis=0) for terms in (past, np.hstack(actions)))
-    if not (cut > 3 and is_told.any()) and not (cut > _CLEAR_CUT and (by_all > 0.93 * by_actions).all()):
+    # Feedback without a dither passes that too. But then states, or earlier actions, leave little of it.
+    is_free = (affine_residual(x, u).std(axis=0) > u.std(axis=0) / 2) & (by_actions > u.std(axis=0) / 5)
+    is_free &= by_all > 0.93 * by_actions
+    if not (cut > 3 and is_told.any()) and not (cut > _CLEAR_CUT and is_free.all()):
         return None
     names = ", ".join(f"'{shifted_name(name, 1)}'" for name in data.names[n:])
     return (

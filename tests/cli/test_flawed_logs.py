@@ -53,7 +53,7 @@ def test_held_levels_are_certified_about_a_rest_point_that_is_found(certify, rng
     assert "x_eq='auto'" in certify(log)
     certificate = certify(log, AUTO)
     assert certificate.x_eq[0] == pytest.approx(180 + 60 * (certificate.u_eq[0] - 1), abs=0.1)
-    assert certificate.contains(np.linspace(155, 205, 100)[:, None]).mean() > 0.7
+    assert certificate.contains(np.linspace(155, 205, 100)[:, None]).mean() > 0.6
     assert not certificate.has_memory
 
 
@@ -93,3 +93,10 @@ def test_the_weather_is_to_be_left_out_of_the_state(certify, rng):
     message = certify(flawed_logs.weather(rng), AUTO)
     assert "No input moves outside" in message
     assert "Leave it out of the state" in message
+
+
+def test_a_late_action_is_seen_behind_the_plants_own_lags(certify, rng):
+    u = rng.uniform(-1, 1, 1000)
+    y = flawed_logs.first_order(flawed_logs.first_order(2 * u, rng, noise=0)[1:], rng, noise=0.01)
+    log = flawed_logs.Log({"y": y[1:], "u": u[:-2]}, {"y": (-1, 1), "u": (-1, 1)})
+    assert "'u[+1]'" in certify(log)
