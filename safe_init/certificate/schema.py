@@ -65,6 +65,7 @@ class ObserverRecord(Record):
     view: Matrix
     innovation_bound: Vector
     state_error: Vector
+    region_error: Vector
 
 
 class HoldRecord(Record):

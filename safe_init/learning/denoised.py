@@ -71,17 +71,22 @@ class DenoisedPlant:
         changes = 1e-5 * np.eye(len(z))
         return np.transpose([self.step(z + change) - self.step(z - change) for change in changes]) / 2e-5
 
-    def linearised(self, point: Array, H: Array, h: Array, seed: int) -> list[tuple[LureModel, Array]]:
+    def linearised(
+        self, point: Array, H: Array, h: Array, quantile: float, seed: int
+    ) -> list[tuple[LureModel, Array]]:
         """Linear models over the region H p ≤ h about `point`, each with a bound on what it leaves out.
 
         The first has the least such bound. With lags, that may come from slopes that let errors linger, so
-        a second keeps the states' slopes as they are at the point.
+        a second keeps the states' slopes as they are at the point. The region is widened by the error of an
+        episode's first reading, at this `quantile`, since that is all that is known of where it starts.
         """
         data, n, rng = self.data, self.fit.series.n, np.random.default_rng(seed)
         origin = data.from_plant(point)
         rows = data.z - origin
         rows = np.vstack([0 * origin, rows[satisfied(H, h, rows)]])
         H, h = self._without_wild_corners(H, h, rows, origin, rng)
+        sensor = np.hypot((levels := self.noise(np.zeros(n), quantile)).white, levels.slow) / data.scale[:n]
+        h = h + quantile * np.linalg.norm(H[:, :n] * sensor, axis=1)
         probes = np.vstack([_probes(H, h, rows, rng), rows[some_rows(len(rows), 1000, rng)]])
         terms = self._terms(origin + probes)
         steps = self._steps(terms)

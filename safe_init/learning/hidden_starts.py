@@ -27,6 +27,7 @@ def start_errors(model: LureModel, memory: Memory, archive: Archive, links: Traj
     covered = np.c_[links.lagged(archive, memory.entries, model.u_eq), archive.u]
     covered, (low, high) = covered[((ends[0] <= covered) & (covered <= ends[1])).all(axis=1)], ends[:, :n]
     starts = np.flatnonzero((links.previous < 0) & ((low <= archive.x) & (archive.x <= high)).all(axis=1))
+    covered = np.vstack([np.r_[model.x_eq, model.u_eq], covered])
     if noise is None:
         seen = _as_measured(model, memory, archive, links, starts)
     else:

@@ -54,7 +54,12 @@ def calibrated(
             break
         bound = np.maximum(bound, observer.innovation_bound)
         growth = (bound / stated.innovation_bound).max()
-        observer = replace(stated, innovation_bound=bound, state_error=growth * stated.state_error)
+        observer = replace(
+            stated,
+            innovation_bound=bound,
+            state_error=growth * stated.state_error,
+            region_error=growth * stated.region_error,
+        )
     exceeding = int((sizes > observer.innovation_bound).any(axis=1).sum())
     return Calibration(observer, covered, exceeding, order.shown_risk(exceeding))
 

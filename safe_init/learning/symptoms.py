@@ -138,6 +138,7 @@ def unmoved_states(data: NormalizedData) -> list[int]:
         steps.append(data.step[earlier] * (earlier >= 0)[:, None])
         actions.append(data.z[earlier, data.n_states :] * (earlier >= 0)[:, None])
     every = polynomial_terms(z) if len(z) > 4 * z.shape[1] ** 2 else z
+    is_steady = np.abs(np.mean(step * steps[0], axis=0)) > 0.7 * np.mean(step**2, axis=0)
     while unmoved:
         own = np.hstack([polynomial_terms(z[:, unmoved]), *(past[:, unmoved] for past in steps)])
         if len(own) < 4 * (own.shape[1] + len(actions) * actions[0].shape[1]):
@@ -146,13 +147,14 @@ def unmoved_states(data: NormalizedData) -> list[int]:
         by_actions, by_all = (affine_residual(own, terms) for terms in (np.hstack(actions), every))
         by_all = by_all[:, by_all.std(axis=0) > 1e-6]
         # A state may hint where another is heading without moving it, as a room does of the weather. So
-        # other states must tell far more than actions need to. A step that leaves nothing cannot be judged.
+        # where steps carry on from the last, other states must tell far more than actions need to. A step
+        # that leaves nothing cannot be judged.
         moved = [
             j
             for j in unmoved
             if left[:, j].std() < 1e-3 * step[:, j].std()
             or explained_share(by_actions, left[:, j]) > 0.03
-            or explained_share(by_all, left[:, j]) > 0.25
+            or explained_share(by_all, left[:, j]) > (0.25 if is_steady[j] else 0.01)
         ]
         if not moved:
             break

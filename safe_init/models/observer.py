@@ -57,6 +57,8 @@ class Observer:
         view, innovation_bound: |view ν| ≤ innovation_bound, once any `Hold` is over. The view is along the
             principal axes of L ν, so that a box loses little.
         state_error: |C (ξ − z)| ≤ state_error, at every step.
+        region_error: likewise along each face of the core's region, once any hold is over. The region is
+            that much smaller than the one in which d is bounded, so that the true state stays in the latter.
     """
 
     gain: Array
@@ -64,6 +66,7 @@ class Observer:
     view: Array
     innovation_bound: Array
     state_error: Array
+    region_error: Array
 
     def __post_init__(self) -> None:
         n = len(self.noise.remainder)
@@ -73,6 +76,7 @@ class Observer:
             view=matrix("view", self.view, n, n),
             innovation_bound=sizes("innovation_bound", self.innovation_bound, n),
             state_error=sizes("state_error", self.state_error, n),
+            region_error=sizes("region_error", self.region_error, np.size(self.region_error)),
         )
 
     @property

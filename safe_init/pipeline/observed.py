@@ -115,8 +115,11 @@ class ObservedDesign:
     def _in_region(self, request: Request, memory: Memory, slabs: Array) -> _Candidate | None:
         plant, n, ranked = self._plant, memory.n_states, dict[float, ErrorSystem]()
         constraints = request.constraints.tightened(request.sensor_error)
-        for linear, remainder in plant.linearised(self._point, *self._coverage.narrowed(slabs), request.seed):
-            noise = plant.noise(remainder, gaussian_quantile(request.risk and request.risk / n))
+        quantile = gaussian_quantile(request.risk and request.risk / n)
+        for linear, remainder in plant.linearised(
+            self._point, *self._coverage.narrowed(slabs), quantile, request.seed
+        ):
+            noise = plant.noise(remainder, quantile)
             system = ErrorSystem(self.lags.lifted(linear, memory), memory, noise, plant.data.scale[:n])
             ranked |= observers_by_strain(system, constraints, self._longest)
         systems = [ranked[key] for key in sorted(ranked)]
@@ -141,10 +144,11 @@ class ObservedDesign:
             calibration = calibrated(model, replace(system.memory, hold=hold), archive, links, request.risk)
             memory = replace(system.memory, observer=calibration.observer)
             limits = memory.extend_constraints(constraints)
-            limits.require_inside(model.x_eq, model.u_eq, model.default_names)
+            estimate = observed(model, calibration.observer)
+            estimate.within_region(limits).require_inside(model.x_eq, model.u_eq, model.default_names)
         except (NotEnoughData, BadData):
             return None
-        ellipsoids = DecayRateSearch(observed(model, calibration.observer), limits)
+        ellipsoids = DecayRateSearch(estimate, limits)
         core = ellipsoids.largest() if request.alpha is None else ellipsoids.at(request.alpha)
         if core is None:
             return None

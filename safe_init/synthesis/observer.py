@@ -77,17 +77,36 @@ class ErrorSystem:
         whitener = np.linalg.inv(np.linalg.cholesky(innovation))
         correction = gain[: self.n] @ np.linalg.inv(whitener) / self.scale[:, None]
         view = np.linalg.svd(correction)[2] @ whitener
-        bounds, errors = self._for_ever(gain, view, self._at_reset())
-        return Observer(gain, self.noise, view, bounds, errors)
+        bounds, errors, faces = self._for_ever(gain, view, self._at_reset())
+        return Observer(
+            gain, self.noise, view, bounds, errors, np.maximum(faces, self._settled(gain, view)[1])
+        )
 
     def after_hold(self, slack: float) -> ErrorSystem:
         """The same, with `slack` times the bounds that the observer settles on. A hold must come first."""
         observer = self.memory.observer
         assert observer is not None
-        settled = self._for_ever(observer.gain, observer.view, self._at_reset().mapped(0 * self._every))[0]
-        bounds, errors = slack * settled, slack * observer.state_error
-        observer = replace(observer, innovation_bound=bounds, state_error=errors)
+        bounds, faces = self._settled(observer.gain, observer.view)
+        observer = Observer(
+            observer.gain,
+            self.noise,
+            observer.view,
+            slack * bounds,
+            slack * observer.state_error,
+            slack * faces,
+        )
         return replace(self, memory=replace(self.memory, observer=observer))
+
+    def _settled(self, gain: Array, view: Array) -> tuple[Array, Array]:
+        """The bound on view · ν once a start is forgotten, and the room to keep from the region's faces.
+
+        The region reaches past the rows by the error of an episode's first reading, and only for that.
+        """
+        start, region = self._at_reset(), self.model.region
+        bounds, _, faces = self._for_ever(gain, view, start.mapped(0 * self._every))
+        if region is not None:
+            faces += start.mapped(region.C @ self._every[: self.size]).bounds(self.noise.quantile)
+        return bounds, faces
 
     def hold(self, errors: Array) -> Hold | None:
         """The shortest hold for these first errors, after which any observer keeps its bounds."""
@@ -121,8 +140,10 @@ class ErrorSystem:
     def _is_settled(self, spread: Spread) -> bool:
         if (observer := self.memory.observer) is None:
             return True
-        bounds, errors = self._for_ever(observer.gain, observer.view, spread)
-        return bool((bounds <= observer.innovation_bound).all() and (errors <= observer.state_error).all())
+        needed = np.concatenate(self._for_ever(observer.gain, observer.view, spread))
+        return bool(
+            (needed <= np.r_[observer.innovation_bound, observer.state_error, observer.region_error]).all()
+        )
 
     def _principal_axes(self, spread: Spread) -> Array:
         unit = np.r_[self.scale, np.ones(self.model.n_inputs)][[column for column, _ in self.memory.entries]]
@@ -164,15 +185,18 @@ class ErrorSystem:
         ]
         return transition, Spread(sources @ sources.T, pushed * remainder)
 
-    def _for_ever(self, gain: Array, view: Array, start: Spread) -> tuple[Array, Array]:
-        """The largest bounds on the viewed innovation and on C (ξ − z), from this s on."""
+    def _for_ever(self, gain: Array, view: Array, start: Spread) -> tuple[Array, Array, Array]:
+        """The largest bounds from this s on: on view · ν, C (ξ − z), and ξ − z at the region's faces."""
         n, kept = self.n, self.size + self.n
         transition, fresh = self._step(gain, self.noise.remainder)
-        output = np.vstack([view @ np.eye(len(transition))[-n:], np.eye(n, len(transition))])
+        watched = np.vstack([self.top.T, *([self.model.region.C] if self.model.region else [])])
+        output = np.vstack(
+            [view @ np.eye(len(transition))[-n:], watched @ np.eye(self.size, len(transition))]
+        )
         loop, direct, first = (
             transition[:kept, :kept],
             fresh.mapped(output),
-            start.bounds(self.noise.quantile),
+            start.mapped(watched @ self._every[: self.size]).bounds(self.noise.quantile),
         )
         rows = powers(output @ transition[:, :kept], loop, _SETTLED)
         variances = np.vecdot(rows @ fresh.covariance[:kept, :kept], rows)
@@ -182,7 +206,8 @@ class ErrorSystem:
         variances += np.vecdot(rows @ start.covariance[:kept, :kept], rows)
         totals += np.abs(rows @ start.generators[:kept]).sum(axis=2)
         worst = _MARGIN * (self.noise.quantile * np.sqrt(np.abs(variances)) + totals).max(axis=0)
-        return worst[:n], np.maximum(worst[n:], first[:n])
+        errors = np.maximum(worst[n:], first)
+        return worst[:n], errors[:n], errors[n:]
 
 
 def _riccati(A: Array, information: Array, noise: Array) -> Array:
@@ -212,4 +237,5 @@ def powers(rows: Array, loop: Array, until: float) -> Array:
 def observed(model: LureModel, observer: Observer) -> LureModel:
     """The model of the estimate, whose only disturbance is the correction L ν."""
     E = observer.corrections
-    return replace(model, E=E, disturbance=1e-9 * np.abs(E).sum(axis=1))
+    region = model.region and replace(model.region, b=model.region.b - observer.region_error)
+    return replace(model, E=E, disturbance=1e-9 * np.abs(E).sum(axis=1), region=region)

@@ -52,9 +52,8 @@ def _strain(model: LureModel, constraints: Constraints) -> Callable[[Observer], 
     It is the ultimate bound under the best of a few linear-quadratic ones, plus the estimate's own error.
     """
     limits = model.within_region(constraints)
-    size, faces = model.n_states, limits.normals / limits.slack(model.x_eq, model.u_eq)[:, None]
-    # The region is about the estimate itself, so only the constraints lose its error.
-    on_true_state = np.abs(faces) * (np.arange(len(faces)) < len(constraints.b))[:, None]
+    room = limits.slack(model.x_eq, model.u_eq)
+    size, faces = model.n_states, limits.normals / room[:, None]
     weights, responses = faces.T @ faces / len(faces), []
     for effort in (0.1, 1.0, 10.0):
         cost = effort * weights[size:, size:]
@@ -64,7 +63,8 @@ def _strain(model: LureModel, constraints: Constraints) -> Callable[[Observer], 
             responses.append(powers(faces @ np.vstack([np.eye(size), K]), model.A + model.B @ K, 1e-2))
 
     def of(observer: Observer) -> float:
-        E, error = observer.corrections, on_true_state[:, : len(observer.view)] @ observer.state_error
+        on_constraints = np.abs(constraints.C[:, : len(observer.view)]) @ observer.state_error
+        E, error = observer.corrections, np.r_[on_constraints, observer.region_error] / room
         shares = [np.abs(rows @ E).sum(axis=(0, 2)) + error for rows in responses]
         return min((float(share.max()) for share in shares), default=np.inf)
 

@@ -88,7 +88,6 @@ def test_a_long_archive_is_checked_row_by_row_in_linear_memory():
     assert certificate.explains(archive.x[77_777], archive.u[77_777], x_next[77_777])
 
 
-@pytest.mark.xfail(reason="The remainder is bounded over the region, but only the estimate is kept in it.")
 def test_an_observers_error_does_not_carry_the_true_state_out_of_the_region(monkeypatch):
     monkeypatch.setattr(DirectDesign, "draft", lambda self: None)  # So that only an observer is left.
     assert not trial(0, "drift", explain=False).get("violations")

@@ -33,7 +33,14 @@ def verify_memory(core: Core, memory: Memory) -> None:
             _check_hold(errors, memory.hold, observer)
         if observer is not None:
             _check_correction(core, memory, observer)
-            innovation, state_error = errors.bounds_for_ever(observer)
+            faces = np.zeros((0, memory.size)) if core.model.region is None else core.model.region.C
+            if len(faces) != len(observer.region_error):
+                raise _failure("an observer needs a bound on its error for each face of the region")
+            now = errors.bound(faces @ errors.state[: memory.size])
+            innovation, state_error, along_faces = np.split(
+                errors.bounds_for_ever(observer, faces), [n, 2 * n]
+            )
+            _require(np.maximum(now, along_faces), observer.region_error, "the error at the region's faces")
             _require(innovation, observer.innovation_bound, "the innovation")
             _require(state_error, observer.state_error, "the estimate's error")
 
@@ -63,17 +70,18 @@ class _Errors:
         self.state, self.is_noise = after[: -self.n], np.r_[self.is_noise, np.arange(4 * self.n) >= self.n]
         return after[-self.n :]
 
-    def bounds_for_ever(self, observer: Observer) -> tuple[Array, Array]:
-        """The largest bounds on the viewed innovation and on C (ξ − z), over all further steps."""
+    def bounds_for_ever(self, observer: Observer, faces: Array) -> Array:
+        """The largest bounds over all further steps: on view · ν, C (ξ − z) and faces · (ξ − z)."""
         n, kept = self.n, self.size + self.n
         transition, entry = self._system(observer.gain, self.noise.remainder)
-        output = np.vstack([observer.view @ np.eye(n, len(entry), len(entry) - n), np.eye(n, len(entry))])
+        error, innovation = np.eye(self.size, len(entry)), np.eye(len(entry))[-n:]
+        output = np.vstack([observer.view @ innovation, error[:n], faces @ error])
         loop, seen = transition[:kept, :kept], output @ transition[:, :kept]
         if not (np.isfinite(loop).all() and np.abs(np.linalg.eigvals(loop)).max() < 1):
             raise _failure("the observer is not stable")
         # What is in the state now fades, while each later input adds its own response.
         powers = np.array([np.linalg.matrix_power(loop, k) for k in range(_BLOCK)])
-        leap, ahead, worst = loop @ powers[-1], np.eye(kept), np.zeros(2 * n)
+        leap, ahead, worst = loop @ powers[-1], np.eye(kept), np.zeros(len(output))
         variance, total = (
             ((output @ entry)[:, n:] ** 2).sum(axis=1),
             np.abs(output @ entry)[:, :n].sum(axis=1),
@@ -81,8 +89,10 @@ class _Errors:
         for _ in range(_MOST_STEPS // _BLOCK):
             rows = seen @ ahead @ powers
             old, new = rows @ self.state[:kept], rows @ entry[:kept]
-            variances = variance + np.cumsum(np.r_[np.zeros((1, 2 * n)), (new[..., n:] ** 2).sum(axis=2)], 0)
-            totals = total + np.cumsum(np.r_[np.zeros((1, 2 * n)), np.abs(new[..., :n]).sum(axis=2)], 0)
+            variances = variance + np.cumsum(
+                np.r_[np.zeros((1, len(output))), (new[..., n:] ** 2).sum(axis=2)], 0
+            )
+            totals = total + np.cumsum(np.r_[np.zeros((1, len(output))), np.abs(new[..., :n]).sum(axis=2)], 0)
             deviation = np.sqrt(variances[:-1] + (old[..., self.is_noise] ** 2).sum(axis=2))
             bounds = (
                 self.noise.quantile * deviation + totals[:-1] + np.abs(old[..., ~self.is_noise]).sum(axis=2)
@@ -90,8 +100,7 @@ class _Errors:
             worst, variance, total = np.maximum(worst, bounds.max(axis=0)), variances[-1], totals[-1]
             ahead = ahead @ leap
             if _contraction(ahead, powers) < _DIED_OUT:
-                innovation, state_error = np.split(worst, 2)
-                return innovation, state_error
+                return worst
         raise _failure("the observer is too slow to be checked")
 
     def _system(self, gain: Array, remainder: Array) -> tuple[Array, Array]:

@@ -106,6 +106,7 @@ def with_noise(**changes):
         (lambda: with_observer(innovation_bound=0.7), "correction|innovation"),
         (lambda: with_observer(innovation_bound=1.1), "correction"),
         (lambda: with_observer(gain=1.5), "correction"),
+        (lambda: with_observer(region_error=0.7), "region's faces"),
         (lambda: with_observer(view=0.0), "singular"),
         (lambda: with_noise(white=2 * NOISE.white), "error"),
         (lambda: with_noise(remainder=5 * NOISE.remainder), "may exceed"),
