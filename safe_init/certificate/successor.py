@@ -39,9 +39,11 @@ class Successor:
 
     def advance(self, u: Array, x_next: Array, is_new: Mask) -> None:
         """The plants have taken a step, but for those that start anew at `x_next`."""
-        self.z, self._wait = self._filter.advance(self.z, u, x_next), self._wait - 1
-        self._is_new = np.zeros_like(is_new)
-        self.reset(x_next, is_new)
+        before, self.z, self._wait = self.z, self._filter.advance(self.z, u, x_next), self._wait - 1
+        # Once z should be true, a step that its model does not explain shows that it is not.
+        is_astray = (self._wait < 0) & ~np.asarray(self._filter.explains(before, u, self.z))
+        self.reset(x_next, is_new | is_astray)
+        self._is_new = is_new
 
     def can_take_over(self) -> bool:
         """Whether every plant is safe under the new certificate, by a z that can be trusted."""

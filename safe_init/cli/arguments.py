@@ -43,7 +43,8 @@ a config file:
   risk = 0.01                      # also: x_eq, u_eq, alpha, sensor_error, memory, rate_limit,
                                    # method, beta, seed
 
-  [prior]                          # optional: A, B, G, Cq, Dq, control_affine, instant_input"""
+  [prior]                          # optional: A, B, G, Cq, Dq, control_affine, instant_input,
+                                   # starts_at_rest"""
 
 _LOGS = (
     "CSV, TSV, Parquet, Excel, .npz or .mat files, a folder of Parquet files, a saved Archive, or a local "

@@ -71,6 +71,7 @@ class PriorTable(_Table):
     Dq: Matrices = None
     control_affine: bool = Field(default=False, description="true or false")
     instant_input: bool = Field(default=False, description="true or false")
+    starts_at_rest: bool = Field(default=False, description="true or false")
 
 
 class CertifyTable(_Table):

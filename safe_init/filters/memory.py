@@ -28,7 +28,7 @@ class MemoryFilter:
     @property
     def settling_steps(self) -> int:
         memory, A = self._memory, self.convex.core.model.A
-        if memory.observer is None or not any(memory.state_lags):
+        if memory.observer is None or not memory.depth:
             return max(memory.depth, self._hold)
         pole = np.abs(np.linalg.eigvals(A - memory.observer.gain @ A[: self._n])).max()
         return memory.depth + self._hold + int(np.log(_FORGOTTEN) / np.log(max(pole, 1e-3)))

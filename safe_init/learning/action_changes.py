@@ -19,6 +19,7 @@ _TO_SHOW_JUMPS, _TO_SET_A_BOUND = 5, 30
 # Changes of this share of the largest possible one stand for all. White noise gives 0.9 or more.
 _NEARLY_ALL = 0.8
 _FEWEST_SAMPLES = 100
+_RAMP = 3  # The steps for which a change must have been kept up.
 
 
 def tried_changes(
@@ -51,6 +52,12 @@ def tried_changes(
         is_white = _shown(jumps, count) > _NEARLY_ALL * _shown(shuffled, count) > 0
         if not (is_white or _shown(changes, count) > _NEARLY_ALL * _widest_range(region, point, j)):
             bounds[j] = _shown(changes, _TO_SET_A_BOUND + excused) or _shown(changes, count)
+            # A rate limit's shortfall at one fast step passes for noise, and only adds up along a ramp.
+            earlier = previous
+            for steps in range(2, _RAMP + 1 if stride == 1 else 0):
+                earlier = np.where(links.previous[earlier] >= 0, links.previous[earlier], earlier)
+                ramps = (u[rows] - u[earlier]) / steps
+                bounds[j] = min(bounds[j], _shown(ramps, _TO_SET_A_BOUND + excused) or _shown(ramps, count))
             if not bounds[j]:
                 raise NotEnoughData(
                     f"Too little excitation: {archive.action_names[j]} rises or falls in fewer than {count} "

@@ -30,9 +30,17 @@ class Calibration(NamedTuple):
 
 
 def calibrated(
-    model: LureModel, memory: Memory, archive: Archive, links: Trajectories, risk: float | None
+    model: LureModel,
+    memory: Memory,
+    archive: Archive,
+    links: Trajectories,
+    risk: float | None,
+    *,
+    are_resets: bool,
 ) -> Calibration:
     """The memory's observer, with bounds that the log's own innovations keep too.
+
+    If the runs' beginnings `are_resets`, what follows from them must keep the bounds as well.
 
     Raises:
         NotEnoughData: those rows are too few, or too alike, to show the risk.
@@ -43,7 +51,9 @@ def calibrated(
     viewed = innovations_of(model, z, archive) @ stated.view.T
     # Wider bounds trust the estimate in more rows, which may then need wider bounds still.
     for _ in range(_ROUNDS):
-        covered = are_covered(model, replace(memory, observer=observer), region, z, archive, links)
+        covered = are_covered(
+            model, replace(memory, observer=observer), region, z, archive, links, are_resets=are_resets
+        )
         rows = links.order[covered[links.order]]
         order, sizes = _order_statistics(viewed[rows], z.shape[1]), np.abs(viewed[rows])
         if risk is None:

@@ -4,8 +4,10 @@ import numpy as np
 
 from safe_init._util.arrays import Array
 from safe_init.learning.normalized_data import some_rows
+from safe_init.learning.time_series import autocorrelation_time
 
 _FEWEST_LEVELS = 9
+_FEWEST_APART = 300
 
 
 def thin_evenly(rows: Array, most: int, rng: np.random.Generator) -> Array:
@@ -26,3 +28,10 @@ def fill_between_levels(rows: Array, rng: np.random.Generator) -> Array:
     steps = np.minimum(steps, 2 / (_FEWEST_LEVELS - 1))
     copies = [rows + steps * rng.uniform(-0.5, 0.5, rows.shape) for _ in range(2 * int(steps.max() > 0.004))]
     return np.vstack([rows, *copies])
+
+
+def apart_in_time(x: Array, u: Array) -> tuple[Array, Array]:
+    """Rows far enough apart that their actions differ by chance. A fit would follow a held dither."""
+    dither = u - x @ np.linalg.lstsq(x - x.mean(axis=0), u)[0]
+    stride = int(min(autocorrelation_time(dither), len(u) / _FEWEST_APART)) or 1
+    return x[::stride], u[::stride]

@@ -28,6 +28,8 @@ class Prior:
         control_affine: that x⁺ is affine in u, so that two levels of an input show all those between.
         instant_input: that the actuator has no dynamics, such as a rate limit or a lag, so that any change
             of u is as good as the logged ones. A complete prior says this too.
+        starts_at_rest: that every episode starts with the plant standing still under u_eq, however the
+            log's runs begin. It matters only where a speed is not measured, or an action is delayed.
 
     Raises:
         BadData: a matrix is malformed, or a flag is not True or False.
@@ -45,6 +47,7 @@ class Prior:
     Dq: Array | tuple[Array, ...] | None
     control_affine: bool = False
     instant_input: bool = False
+    starts_at_rest: bool = False
 
     def __init__(
         self,
@@ -56,8 +59,14 @@ class Prior:
         *,
         control_affine: bool = False,
         instant_input: bool = False,
+        starts_at_rest: bool = False,
     ) -> None:
-        for name, flag in (("control_affine", control_affine), ("instant_input", instant_input)):
+        flags = {
+            "control_affine": control_affine,
+            "instant_input": instant_input,
+            "starts_at_rest": starts_at_rest,
+        }
+        for name, flag in flags.items():
             if not isinstance(flag, bool | np.bool_):
                 raise BadData(f"{name} must be True or False, but is {flag!r}.")
             freeze(self, **{name: bool(flag)})

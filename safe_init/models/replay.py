@@ -30,10 +30,22 @@ def replay(model: LureModel, memory: Memory, archive: Archive, links: Trajectori
 
 
 def are_covered(
-    model: LureModel, memory: Memory, limits: Constraints, z: Array, archive: Archive, links: Trajectories
+    model: LureModel,
+    memory: Memory,
+    limits: Constraints,
+    z: Array,
+    archive: Archive,
+    links: Trajectories,
+    *,
+    are_resets: bool = False,
 ) -> Mask:
-    """The rows for which the model is claimed: (z, u) keeps the `limits`, and z has not been led astray."""
-    covered = limits.contains(z, archive.u) & (links.time >= max(memory.depth, len(memory.hold or ())))
+    """The rows for which the model is claimed: (z, u) keeps the `limits`, and z has not been led astray.
+
+    A run that begins in mid-motion may lead it astray too, unless the runs' beginnings `are_resets`.
+    """
+    covered = (inside := limits.contains(z, archive.u)) & (
+        links.time >= max(memory.depth, len(memory.hold or ()))
+    )
     if (observer := memory.observer) is None:
         return covered
     pole = np.abs(np.linalg.eigvals(model.A - observer.gain @ model.A[: memory.n_states])).max()
@@ -44,9 +56,12 @@ def are_covered(
         shares[early] = _FADED * (np.abs(innovations[early]) / hold.innovation_bounds[links.time[early]]).max(
             axis=1
         )
-    elif any(memory.state_lags):
+    elif any(memory.state_lags) and not are_resets:
         covered &= links.time >= _FIRST_TIME_CONSTANTS / (1 - pole)
-    return covered & (_fading_maximum(shares * ~covered, links.order, links.previous, pole) < _FADED)
+    return covered & (
+        _fading_maximum(shares * ~(inside if are_resets else covered), links.order, links.previous, pole)
+        < _FADED
+    )
 
 
 def innovations_of(model: LureModel, z: Array, archive: Archive) -> Array:

@@ -11,11 +11,11 @@ from safe_init._util.arrays import Array, show
 from safe_init.data import audit
 from safe_init.data.jumps import Edge, find_edges, find_jumps, jump_error, robust_residual
 from safe_init.errors import BadData, NotCertifiable
+from safe_init.learning import sensor
 from safe_init.learning.hidden_dynamics import HiddenDynamics
 from safe_init.learning.learner import Learner
 from safe_init.learning.normalized_data import NormalizedData
 from safe_init.learning.operating_point import find_operating_point, room_around
-from safe_init.learning.slow_sensor import slow_sensor_error
 from safe_init.learning.structure import MATERIAL
 from safe_init.learning.symptoms import late_actions, missing_state
 from safe_init.models.lags import Lags
@@ -118,11 +118,9 @@ class DirectDesign:
         coverage = learner.covered(point, self.limits)
         memory, notes = request.memory_for(lags, coverage.region(learner.data, point), point)
         self._change_notes = notes[: int((memory.max_change < request.rate_limit).sum())]
-        sensor_error = request.sensor_error + self._slow_sensor_error
-        if self._slow_sensor_error.any():
-            notes.append(
-                f"the errors look like slow sensor noise, so the limits lose {show(self._slow_sensor_error)}"
-            )
+        sensor_error = request.sensor_error + self._sensor_error
+        if self._sensor_error.any():
+            notes.append(f"the errors look like sensor noise, so the limits lose {show(self._sensor_error)}")
             x_eq, u_eq = np.split(point[~lags.is_further], [len(sensor_error)])
             replace(request, sensor_error=sensor_error).require_inside(x_eq, u_eq, f" Here, {notes[-1]}.")
         constraints = memory.extend_constraints(request.constraints.tightened(sensor_error))
@@ -159,8 +157,8 @@ class DirectDesign:
         )
 
     @cached_property
-    def _slow_sensor_error(self) -> Array:
-        return slow_sensor_error(self.learner, self.lags, self._request.risk)
+    def _sensor_error(self) -> Array:
+        return sensor.sensor_error(self.learner, self.lags, self._request.constraints, self._request.risk)
 
     def _rest_point_that_works(self) -> str | None:
         try:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -10,7 +11,7 @@ from safe_init._util.arrays import Array, Mask
 from safe_init.certificate import Certificate
 from safe_init.errors import NotCertifiable
 from safe_init.evidence import ChannelEvidence, Evidence
-from safe_init.learning.hidden_starts import margin, start_errors
+from safe_init.learning.hidden_starts import shows_resets, start_errors
 from safe_init.learning.innovations import Calibration
 from safe_init.models.memory import Memory
 from safe_init.models.observer import NoiseModel
@@ -21,12 +22,9 @@ from safe_init.synthesis.decay_rate import DecayRateSearch
 from safe_init.synthesis.diagnosis import diagnose
 from safe_init.synthesis.observer import ErrorSystem
 
-# The shares of what the log's resets hide that are allowed for in turn, until enough starts are left.
-_ALLOWANCES = (1.0, 0.8, 0.65, 0.5, 0.35, 0.2, 0.1, 0.03)
-# The share of the starts that is enough: to cover every reset in the log; where that cannot be done; and
-# where the log has so few runs that they only show how a recording began, and not how episodes do.
-_FEW_STARTS, _SOME_STARTS, _MOST_STARTS = 0.1, 0.2, 0.6
-_FEWEST_RESETS = 4
+# The share of the starts that must be left, or a less cautious hold is tried: where the log shows resets, and
+# where it does not.
+_ENOUGH_WITH_RESETS, _ENOUGH_WITHOUT = 0.3, 0.6
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -71,9 +69,8 @@ class Draft:
             action_bounds=archive.action_bounds,
         )
         request.tick()
-        notes = list(self.notes)
         if memory is not None and memory.depth and memory.is_read_by(core.model):
-            certificate = self._with_hold(certificate, memory, request, notes)
+            certificate = self._with_hold(certificate, memory, request)
         certificate.verify()
         covered, unexplained = self._compared(certificate, request)
         if unexplained and self.method == "auto" and request.risk is None:
@@ -90,7 +87,7 @@ class Draft:
             risk=self.risk,
             drift=tuple(self.drift.tolist()),
             channels=self.channels,
-            notes=tuple(notes),
+            notes=tuple(self.notes),
             resolution=self.resolution,
             room=measure_room(
                 certificate,
@@ -111,42 +108,34 @@ class Draft:
         covered = request.inside & untightened.covers(request.archive)
         return covered, int((covered & ~certificate.check(request.archive)).sum())
 
-    def _with_hold(
-        self, certificate: Certificate, memory: Memory, request: Request, notes: list[str]
-    ) -> Certificate:
-        """The certificate with a hold for what the log's resets hide, or for as much as leaves starts."""
-        archive, model, n = request.archive, certificate.model, certificate.n_states
-        hidden = start_errors(model, memory, archive, request.links)
-        if not len(hidden):
-            return certificate
+    def _with_hold(self, certificate: Certificate, memory: Memory, request: Request) -> Certificate:
+        """The certificate with the most cautious hold that leaves enough starts."""
+        archive, links, model, n = request.archive, request.links, certificate.model, certificate.n_states
         errors, usual = self.errors, np.zeros(n)
         if errors is None:
             covered = certificate.covers(archive)
-            z = request.links.lagged(archive, memory.entries, model.u_eq)[covered]
+            z = links.lagged(archive, memory.entries, model.u_eq)[covered]
             usual = 1.1 * np.abs(model.G[:n]) @ model.channel_bounds(z, archive.u[covered]).max(axis=0)
             usual, scale = usual + 1.1 * model.disturbance[:n], np.ptp(z[:, :n], axis=0)
             errors = ErrorSystem(model, memory, NoiseModel.silence(n), scale)
-        whole, runs = share_of_limits(certificate, request), int((request.links.previous < 0).sum())
-        are_resets = runs >= _FEWEST_RESETS
-        for allowance in _ALLOWANCES:
-            if (hold := errors.hold(usual + allowance * hidden)) is None:
+        enough = _ENOUGH_WITH_RESETS if shows_resets(links, request.prior) else _ENOUGH_WITHOUT
+        enough, found = enough * share_of_limits(certificate, request), None
+        for hidden in start_errors(model, memory, archive, links, request.prior):
+            hold = None
+            if (len(hidden) or not errors.needs_no_hold()) and not (hold := errors.hold(usual + hidden)):
                 continue
-            held = replace(certificate, memory=replace(memory, hold=hold))
-            try:
-                covers_the_log = allowance * margin(runs) >= 1
-                enough = (_FEW_STARTS if covers_the_log else _SOME_STARTS) if are_resets else _MOST_STARTS
-                if share_of_limits(held, request) < enough * whole and allowance > _ALLOWANCES[-1]:
-                    continue
-            except NotCertifiable:
-                continue
-            if are_resets and not covers_the_log:
-                notes.append(
-                    f"only {allowance * margin(runs):.0%} of the hidden motion with which the log's runs "
-                    "begin is allowed for, since hardly any start is safe for all of it. Start episodes "
-                    "nearer to rest than that, or measure the speeds"
+            with suppress(NotCertifiable):
+                share = share_of_limits(
+                    held := replace(certificate, memory=replace(memory, hold=hold)), request
                 )
-            return held
-        raise NotCertifiable(
-            "No start is safe: the state that is not measured takes several readings to be seen, and the "
-            "plant may leave the safe set meanwhile. Measure it, or use a quieter sensor."
-        )
+                found = held
+                if share >= enough:
+                    break
+        if found is None:
+            raise NotCertifiable(
+                "No start is safe: the log's runs begin with more hidden motion, such as an unmeasured "
+                "speed, than can be seen and stopped in time. Measure it, or start nearer to rest. If "
+                "episodes do start at rest, and the log was merely cut into runs, pass "
+                "Prior(starts_at_rest=True)."
+            )
+        return found

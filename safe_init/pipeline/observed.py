@@ -11,7 +11,7 @@ from safe_init.data.audit import require_excitation
 from safe_init.errors import BadData, NotCertifiable, NotEnoughData
 from safe_init.learning.covering import cover
 from safe_init.learning.denoised import DenoisedPlant
-from safe_init.learning.hidden_starts import start_errors
+from safe_init.learning.hidden_starts import shows_resets, start_errors
 from safe_init.learning.identification import Fit
 from safe_init.learning.innovations import Calibration, calibrated
 from safe_init.learning.operating_point import find_operating_point
@@ -131,17 +131,18 @@ class ObservedDesign:
 
     def _designed(self, request: Request, system: ErrorSystem, constraints: Constraints) -> _Candidate | None:
         archive, links, model = request.archive, request.links, system.model
-        hidden = start_errors(model, system.memory, archive, links) if self.lags.depth else np.zeros(0)
+        choices = start_errors(model, system.memory, archive, links, request.prior) if self.lags.depth else []
+        hold, caution = None, 0
+        if choices and len(choices[0]):
+            system = system.after_hold(_SLACK_FOR_HOLD)
+            holds = ((system.hold(hidden), -rank) for rank, hidden in enumerate(choices))
+            hold, caution = next((pair for pair in holds if pair[0]), (None, 0))
+            if hold is None:
+                return None
         try:
-            hold, allowance = None, 1.0
-            if len(hidden):
-                system = system.after_hold(_SLACK_FOR_HOLD)
-                holds = ((system.hold(share * hidden), share) for share in (1.0, 0.5, 0.2, 0.05))
-                hold, allowance = next((pair for pair in holds if pair[0]), (None, 0.0))
-                if hold is None:
-                    return None
             # A log's runs may be short, and only a hold's gains find their hidden speeds in time.
-            calibration = calibrated(model, replace(system.memory, hold=hold), archive, links, request.risk)
+            held, are_resets = replace(system.memory, hold=hold), shows_resets(links, request.prior)
+            calibration = calibrated(model, held, archive, links, request.risk, are_resets=are_resets)
             memory = replace(system.memory, observer=calibration.observer)
             limits = memory.extend_constraints(constraints)
             estimate = observed(model, calibration.observer)
@@ -152,9 +153,9 @@ class ObservedDesign:
         core = ellipsoids.largest() if request.alpha is None else ellipsoids.at(request.alpha)
         if core is None:
             return None
-        # A longer hold leaves more to be settled at its end, and so fewer starts. Worse is a hold that
-        # allows for only a part of what the log's resets hide.
+        # A longer hold leaves more to be settled at its end, and so fewer starts. A less cautious hold
+        # would always win on that count, so it is marked down.
         spread = np.zeros((memory.size, 0)) if hold is None else hold.axes * hold.spread
         radius = max(1 - np.sqrt((spread * (core.P @ spread)).sum(axis=0)).sum() / _POLYTOPE_REACH, 0.05)
-        score = log_volume(core.P) + memory.size * np.log(radius * allowance**3)
+        score = log_volume(core.P) + memory.size * np.log(radius) + caution
         return _Candidate(replace(system, memory=memory), ellipsoids, calibration, score)

@@ -129,13 +129,21 @@ class ErrorSystem:
             if observer is not None and (bounds[:n] > observer.state_error).any():
                 return None
             # Checking takes far longer than a step, so a long hold is checked ever more rarely.
-            if k + 1 >= len(errors) and k % (1 + k // 6) == 0 and self._is_settled(spread):
+            if (
+                k + 1 >= len(errors)
+                and (observer is None or k % (1 + k // 6) == 0)
+                and self._is_settled(spread)
+            ):
                 course = spread.mapped(self._every[-self.size :])
                 axes = self._principal_axes(course)
                 sizes = course.mapped(np.linalg.inv(axes)).bounds(quantile)
                 first, gains, innovations, reach = map(np.array, zip(*steps, strict=True))
                 return Hold(first, gains, innovations, reach, axes, sizes + 1e-6 * sizes.max())
         return None
+
+    def needs_no_hold(self) -> bool:
+        """Whether any observer keeps its bounds from a start that hides nothing."""
+        return self._is_settled(self._at_reset())
 
     def _is_settled(self, spread: Spread) -> bool:
         if (observer := self.memory.observer) is None:

@@ -210,3 +210,66 @@ def test_the_signals_of_system_identification_certify_a_noisy_plant_with_dead_ti
         x = 0.8 * x + 0.3 * queue.pop(0)
         peak = max(peak, abs(x))
     assert 0.75 < peak <= 1
+
+
+def alone(rig, certificate, x, push, steps, switch_at=None):
+    """The largest true state in one episode with a filter of its own; 0 if the start is not accepted."""
+    run, safety, peak = Run(rig, x[None], np.random.default_rng(0)), si.SafetyFilter(certificate), 0.0
+    for k in range(steps if safety.reset(run.reading[0]) else 0):
+        if k == switch_at:
+            safety.switch_to(pickle.loads(pickle.dumps(certificate)))
+        run.step(safety.step(run.reading[0], [push]))
+        peak = max(peak, np.abs(run.x).max())
+    return peak
+
+
+@pytest.mark.filterwarnings("error::safe_init.BreachWarning")
+def test_a_delay_that_is_empty_at_a_reset_though_u_eq_is_not_zero():
+    rig = CART.but(rate=lambda x, force: CART.rate(x, force - 0.35), dt=0.04, sensor=0.001, delay=4)
+    certificate = si.certify(rig.log(0), rig.constraints)
+    assert (certificate.memory.hold.errors[:4, 1] > 2 * 0.35 * 0.04).all()
+    starts = np.random.default_rng(0).uniform(-1, 1, (3000, 2))
+    starts = starts[certificate.contains(starts)]
+    assert 0.5 < max(alone(rig, certificate, x, -1.0, 60) for x in starts[np.argsort(starts[:, 1])[:12]]) <= 1
+
+
+@pytest.mark.filterwarnings("error::safe_init.BreachWarning")
+def test_a_successor_with_an_observer_forgets_its_made_up_past_first():
+    starts = np.random.default_rng(0).uniform(-0.4, 0.4, (6, 2))
+    peaks = [alone(RIGS["noisy delay"], certified("noisy delay"), x, 1.0, 150, switch_at=5) for x in starts]
+    assert 0.8 < max(peaks) <= 1
+
+
+def test_resets_that_hide_too_much_are_refused_unless_episodes_start_at_rest():
+    rig = PENDULUM.but(measured=(0,), delay=2, start_spread=1.6)
+    with pytest.raises(si.NotCertifiable, match=r"No start is safe.*starts_at_rest=True"):
+        si.certify(rig.log(0, episode=4), rig.constraints)
+    certificate = si.certify(rig.log(0, episode=4), rig.constraints, prior=si.Prior(starts_at_rest=True))
+    assert rig.but(start_spread=0.0).attack(certificate, seed=0, episodes=20)[0] == 0
+
+
+def test_a_limit_that_ties_state_and_action_holds_for_the_true_state_under_white_noise():
+    rng, limits = np.random.default_rng(0), SCALAR_LIMITS & si.Constraints([[1.0]], [[1.0]], [0.8])
+    u = rng.uniform(-1, 1, 4000)
+    y = lfilter([0, 0.4], [1, -0.9], u) + 0.01 * rng.standard_normal(len(u))
+    safety, x, sums = (
+        si.SafetyFilter(si.certify(si.Archive(y[:-1], u[:-1], y[1:]), limits)),
+        np.zeros((20, 1)),
+        [],
+    )
+    for _ in range(100):
+        action = safety.step(x + 0.01 * rng.standard_normal(x.shape), np.ones_like(x))
+        sums.append(x + action)
+        x = 0.9 * x + 0.4 * action
+    assert 0.7 < np.max(sums) <= 0.8
+
+
+def test_the_bound_on_a_change_stays_below_a_rate_limit_that_single_steps_have_passed():
+    rng, rate_limit = np.random.default_rng(0), 0.1
+    u = np.clip(lfilter([0.05], [1, -0.99], rng.standard_normal(8000)), -1, 1)
+    force = np.zeros(len(u) + 1)
+    for k, wish in enumerate(u):
+        force[k + 1] = force[k] + np.clip(wish - force[k], -rate_limit, rate_limit)
+    y = lfilter([0, 0.15], [1, -0.85], force[1:]) + 0.002 * rng.standard_normal(len(u))
+    certificate = si.certify(si.Archive(y[:-1], u[:-1], y[1:]), SCALAR_LIMITS)
+    assert 0.5 * rate_limit < certificate.memory.max_change[0] < rate_limit

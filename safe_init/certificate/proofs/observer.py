@@ -30,7 +30,7 @@ def verify_memory(core: Core, memory: Memory) -> None:
         if observer is not None:
             _require(errors.bound(errors.state[:n]), observer.state_error, "the error at a reset")
         if memory.hold is not None:
-            _check_hold(errors, memory.hold, observer)
+            _check_hold(errors, memory.hold, observer, core.model.disturbance_along(np.eye(n, memory.size)))
         if observer is not None:
             _check_correction(core, memory, observer)
             faces = np.zeros((0, memory.size)) if core.model.region is None else core.model.region.C
@@ -122,8 +122,10 @@ def _contraction(power: Array, powers: Array) -> float:
     return float((np.abs(power) * scale / scale[:, None]).sum(axis=1).max())
 
 
-def _check_hold(errors: _Errors, hold: Hold, observer: Observer | None) -> None:
+def _check_hold(errors: _Errors, hold: Hold, observer: Observer | None, disturbance: Array) -> None:
     n, size = errors.n, errors.size
+    if observer is None:
+        _require(disturbance, hold.errors, "the disturbance during the hold")
     if observer is None and not (hold.gains == np.eye(size, n)).all():
         raise _failure("without an observer, a hold must store the readings as they come")
     for k, gain in enumerate(hold.gains):

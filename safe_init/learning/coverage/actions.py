@@ -10,6 +10,7 @@ from scipy.spatial import KDTree
 from safe_init._util.arrays import Array, Mask
 from safe_init.learning.coverage.windows import find_gaps
 from safe_init.learning.regression.surrogate import Surrogate, fit_surrogate
+from safe_init.learning.thinning import apart_in_time
 
 
 class ActionSupport:
@@ -20,7 +21,7 @@ class ActionSupport:
     """
 
     def __init__(self, x: Array, u: Array, x_probes: Array, u_probes: Array, rng: np.random.Generator):
-        self.law = law = fit_surrogate(x, u, rng=rng)
+        self.law = law = fit_surrogate(*apart_in_time(x, u), rng=rng)
         dither, gain = law.errors(x, u), np.linalg.lstsq(x - x.mean(axis=0), u)[0]
         is_feedback, action = dither.std() < 0.9 * u.std(), np.eye(len(gain) + 1)[-1]
         waist = (spread := fit_surrogate(x, np.abs(dither), rng=rng)).directions
@@ -32,11 +33,10 @@ class ActionSupport:
         self.low, self.high, self._std = -np.inf, np.inf, np.median(law.std(x))
         self._rows = KDTree(x)
         self._spacing = np.quantile(self._rows.query(x, k=[2])[0], 0.9)
-        if is_feedback and len(law.directions):
+        # A band as wide as the action's whole range only dents its corners, which the views show.
+        if is_feedback and len(law.directions) and np.ptp(np.quantile(dither, [0.01, 0.99])) < np.ptp(u):
             departures = u_probes - law.predict(x_probes)
-            gaps = find_gaps(
-                dither[:, None], departures[:, None], 1 / len(departures), np.isfinite(departures)
-            )[0]
+            gaps = find_gaps(dither[:, None], departures[:, None], 1 / len(u_probes), departures < np.inf)[0]
             ends = gaps[gaps < 0].max(initial=-np.inf), gaps[gaps > 0].min(initial=np.inf)
             # The fit's errors widen the dither that is seen, so its outermost 1% is given up.
             seen = np.quantile(dither[(ends[0] < dither) & (dither < ends[1])], [0.01, 0.99])

@@ -1,7 +1,8 @@
-"""How far a sensor's slow error puts the true state from its reading, when readings are taken as they come.
+"""How far a sensor's noise puts the true state from its reading, when readings are taken as they come.
 
-White sensor noise needs no allowance. The true next state is the next reading less its own noise, so it is
-off the prediction by less than the reading is, and w̄ covers it. A slow error is hardly in w̄ at all.
+A limit on the state alone needs no allowance for white noise. The true next state is the next reading less
+its own noise, so it is off the prediction by less than the reading is, and w̄ covers it. A limit that ties
+the state to the action is kept for the present reading, and does need one. A slow error is hardly in w̄.
 """
 
 import numpy as np
@@ -11,6 +12,7 @@ from safe_init.learning.learner import Learner
 from safe_init.learning.order_statistics import gaussian_quantile
 from safe_init.learning.structure import MATERIAL
 from safe_init.models.lags import Lags
+from safe_init.sets.constraints import Constraints
 
 # Runs and logs shorter than these cannot show an error that takes many steps to pass.
 _SHORTEST_RUN, _FEWEST_ROWS = 8, 200
@@ -18,7 +20,7 @@ _SHORTEST_RUN, _FEWEST_ROWS = 8, 200
 _LARGEST_AMBIGUOUS = 0.1
 
 
-def slow_sensor_error(learner: Learner, lags: Lags, risk: float | None) -> Array:
+def sensor_error(learner: Learner, lags: Lags, constraints: Constraints, risk: float | None) -> Array:
     """A bound for each measured state, in the plant's units; zero where the rows show no such error."""
     data, n, size = learner.data, len(lags.states), lags.n_states
     links = data.trajectories
@@ -36,4 +38,6 @@ def slow_sensor_error(learner: Learner, lags: Lags, risk: float | None) -> Array
     bound = gaussian_quantile(risk) * levels.at_most(len(rows)).slow
     # An error that outlasts the plant's own response looks just like a slow disturbance, which w̄ covers.
     is_ambiguous = levels.pole > [step.alone(state).A.sum() for state in range(n)]
-    return np.where(is_ambiguous, np.minimum(bound, _LARGEST_AMBIGUOUS), bound) * data.scale[:n]
+    bound = np.where(is_ambiguous, np.minimum(bound, _LARGEST_AMBIGUOUS), bound)
+    is_tied = constraints.C[constraints.D.any(axis=1)].any(axis=0)
+    return np.hypot(bound, gaussian_quantile(risk) * levels.white * is_tied) * data.scale[:n]
