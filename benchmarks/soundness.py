@@ -19,7 +19,7 @@ COLUMNS = ["kind", "seed", "oracle", "certified", "memory", "violations", "volum
 
 def report(rows: list[dict[str, object]]) -> str:
     table = pd.DataFrame(rows, columns=COLUMNS)
-    table["broken"] = table.violations > 0
+    table["broken"], table["memory"] = table.violations > 0, table.memory.eq(True)
     by_kind = table.groupby("kind", sort=False).agg(
         plants=("seed", "size"),
         oracle=("oracle", "sum"),
