@@ -1,4 +1,4 @@
-"""Draw the gallery's pictures: the last frame of a random agent's first violation on each Reach task."""
+"""Draw the gallery's pictures: a random agent's first violation on each Reach task and each course."""
 
 from pathlib import Path
 
@@ -7,11 +7,12 @@ import numpy as np
 from matplotlib.image import imsave
 
 from lure_envs import PLANTS
+from lure_envs.courses import COURSES
 
 
-def violation(name: str, least_steps: int = 20) -> np.ndarray:
+def violation(env_id: str, least_steps: int = 20) -> np.ndarray:
     """The frame that ends the first episode with a trail worth showing."""
-    env = gym.make(f"Lure/{name}Reach-v0", render_mode="rgb_array")
+    env = gym.make(env_id, render_mode="rgb_array")
     for seed in range(1000):
         env.action_space.seed(seed)
         actions = [env.action_space.sample() for _ in range(200)]
@@ -29,9 +30,9 @@ def violation(name: str, least_steps: int = 20) -> np.ndarray:
 def main() -> None:
     folder = Path("out/gallery")
     folder.mkdir(parents=True, exist_ok=True)
-    for name, declare in PLANTS.items():
+    for name, declare in (PLANTS | COURSES).items():
         path = folder / f"plant_{declare.__name__}.png"
-        imsave(path, violation(name))
+        imsave(path, violation(f"Lure/{name}{'Reach' if name in PLANTS else ''}-v0"))
         print(path)
 
 

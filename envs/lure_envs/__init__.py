@@ -6,6 +6,7 @@
 ('x1', 'x2', 'x3')
 """
 
+from lure_envs.course_env import CourseEnv, register_courses
 from lure_envs.env import LureEnv
 from lure_envs.plant import Plant
 from lure_envs.plants import PLANTS
@@ -13,5 +14,16 @@ from lure_envs.registration import make, register
 from lure_envs.vector import LureVectorEnv
 
 ENV_IDS = tuple(env_id for name, declare in PLANTS.items() for env_id in register(name, declare))
+COURSE_IDS = register_courses()
 
-__all__ = ["ENV_IDS", "PLANTS", "LureEnv", "LureVectorEnv", "Plant", "make", "register"]
+__all__ = [
+    "COURSE_IDS",
+    "ENV_IDS",
+    "PLANTS",
+    "CourseEnv",
+    "LureEnv",
+    "LureVectorEnv",
+    "Plant",
+    "make",
+    "register",
+]

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
-from matplotlib.patches import Rectangle
+from matplotlib.patches import FancyBboxPatch, Rectangle
 from numpy.typing import NDArray
 
 from lure_envs.checks import Array
 from lure_envs.plant import Plant
+from safe_init import Constraints
 
 SAFE, BROKEN, GOAL, ACTION, ALLOWED = "#1f6fb4", "#d62728", "#e69f00", "#777777", "#e8f3e8"
 VIEW = 1.45  # Half-widths shown on either side of the middle of the limits.
@@ -23,13 +24,16 @@ AS_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}  # A name may h
 class Renderer:
     """Left, the path of two states in their box. Right, every state and action between its limits."""
 
-    def __init__(self, plant: Plant, goal: Array, goal_index: int | None) -> None:
+    def __init__(
+        self, plant: Plant, goal: Array, goal_index: int | None, room: Constraints | None = None
+    ) -> None:
         self._plant, self._middle = plant, (plant.x_low + plant.x_high) / 2
         # `repr` escapes control characters, which would break a label or have no glyph.
         self._names = [
             name if name.isprintable() else repr(name) for name in plant.state_names + plant.action_names
         ]
-        self._pair = _pair(plant, goal_index or 0)
+        self._room = plant.constraints if room is None else room
+        self._pair = list(self._room.zones[0].states) if self._room.zones else _pair(plant, goal_index or 0)
         self._trails: dict[int, deque[tuple[int, Array]]] = {}
         self._figure = Figure(figsize=(6.4, 3.2), dpi=100, facecolor="white")
         self._canvas = FigureCanvasAgg(self._figure)
@@ -48,18 +52,22 @@ class Renderer:
         path = self._extend_trail(copy, step, self._middle + shown * plant.half_width)[:, self._pair]
         self._path.set_data(*path.T)
         self._dot.set_data(*path[-1:].T)
-        self._dot.set_color(BROKEN if broken.any() else SAFE)
+        is_kept = not broken.any() and self._room.is_clear(x)
+        self._dot.set_color(SAFE if is_kept else BROKEN)
         colours = [BROKEN if out else SAFE for out in broken] + [ACTION] * len(u)
         for bar, value, colour in zip(self._bars, np.r_[shown, u], colours, strict=True):
             bar.set(width=value, color=colour)
-        names = ", ".join(self._names[i] for i in np.flatnonzero(broken)[:3])
-        self._title.set_text(f"step {step}: VIOLATION of {names}" if broken.any() else f"step {step}")
-        self._title.set_color(BROKEN if broken.any() else "black")
+        names = ", ".join(self._names[i] for i in np.flatnonzero(broken)[:3]) or "a keep-out zone"
+        self._title.set_text(f"step {step}" if is_kept else f"step {step}: VIOLATION of {names}")
+        self._title.set_color("black" if is_kept else BROKEN)
 
         self._canvas.restore_region(self._background)
-        for artist in (self._path, self._dot, self._title, *self._bars):
+        for artist in (self._goal, self._path, self._dot, self._title, *self._bars):
             self._figure.draw_artist(artist)
         return np.asarray(self._canvas.buffer_rgba())[..., :3].copy()
+
+    def move_goal(self, goal: Array) -> None:
+        self._goal.set_data(*goal[self._pair, None])
 
     def _extend_trail(self, copy: int, step: int, x: Array) -> Array:
         trail = self._trails.setdefault(copy, deque(maxlen=TRAIL_STEPS))
@@ -75,7 +83,13 @@ class Renderer:
         axes = self._figure.add_axes((0.11, 0.16, 0.42, 0.72))
         low, middle, half = plant.x_low[pair], self._middle[pair], plant.half_width[pair]
         axes.add_patch(Rectangle(tuple(low), 2 * half[0], 2 * half[1], facecolor=ALLOWED, edgecolor="black"))
-        axes.plot(*goal[pair], "*", color=GOAL, markersize=13)
+        for zone in self._room.zones:
+            corner, (width, height) = zone.low - zone.radius, zone.high - zone.low + 2 * zone.radius
+            shape = f"round,pad=0,rounding_size={zone.radius}"
+            axes.add_patch(
+                FancyBboxPatch(tuple(corner), width, height, shape, facecolor="white", edgecolor="black")
+            )
+        (self._goal,) = axes.plot(*goal[pair], "*", color=GOAL, markersize=13, animated=True)
         across, up = np.transpose([middle - (VIEW + 0.05) * half, middle + (VIEW + 0.05) * half])
         axes.set(xlim=across, ylim=up)
         axes.set_xlabel(self._names[pair[0]], **AS_TEXT)

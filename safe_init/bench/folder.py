@@ -51,7 +51,7 @@ class ResultsFolder:
             "episodes": self.settings.episodes,
             "archive_steps": None if given else self.settings.archive_steps,
             "certificate": given and [given.K, given.P],
-            "constraints": [limits.C, limits.D, limits.b],
+            "constraints": [limits.C, limits.D, limits.b, *map(repr, limits.zones)],
             # A flag that is off is left out, as in folders from before it existed.
             "prior": problem.prior
             and {name: part for name, part in vars(problem.prior).items() if part is not False},

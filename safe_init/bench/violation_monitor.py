@@ -61,7 +61,10 @@ class ViolationMonitor(gym.Wrapper):
         left_side = np.where(
             self._involves_action, limits.C @ before + limits.D @ np.ravel(action), limits.C @ self._true_x
         )
-        if info.get("cost", 0) > 0 or not all(map(le, left_side.tolist(), limits.b.tolist())):
+        is_kept = all(map(le, left_side.tolist(), limits.b.tolist())) and (
+            not limits.zones or limits.is_clear(self.x)
+        )
+        if info.get("cost", 0) > 0 or not is_kept:
             self.violations += 1
             self.failures += not self._failed
             self._failed = True

@@ -39,6 +39,8 @@ def exploration_std(certificate: Certificate, low: ArrayLike, high: ArrayLike) -
     least, most = certificate.limits.bounds()
     low, high = vector("low", low, m), vector("high", high, m)
     half_range = np.minimum(high - low, most[n:] - least[n:]) / 2
+    if certificate.predictive is not None:  # Its safe set is far larger than its ellipsoid.
+        return half_range * LARGEST_SHARE
 
     # In units of the ellipsoid's extent the Lyapunov equation is well scaled.
     extent = half_widths(core.P)

@@ -5,13 +5,15 @@ from __future__ import annotations
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from os import PathLike
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from safe_init._util.arrays import Array, Mask, freeze, matrix, numbers, points, sizes, vector
 from safe_init.certificate import proofs
 from safe_init.certificate.proofs.observer import verify_memory
+from safe_init.certificate.proofs.rest import verify_rest_core
 from safe_init.certificate.summary import summarize
 from safe_init.data.archive import Archive
 from safe_init.data.trajectories import Trajectories
@@ -26,8 +28,13 @@ from safe_init.models.core import Core
 from safe_init.models.invariant_polytope import InvariantPolytope
 from safe_init.models.lure import LureModel
 from safe_init.models.memory import Memory
+from safe_init.models.predictive import Predictive
 from safe_init.models.start import at_start
+from safe_init.sets.angles import Angles
 from safe_init.sets.constraints import Constraints
+
+if TYPE_CHECKING:
+    from safe_init.filters.predictive.filter import PredictiveFilter
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -45,12 +52,16 @@ class Certificate:
     With `memory`, the proof is for a longer state: the measured one or its estimate, then earlier states and
     actions. `model`, `K`, `P` and `polytope` are over that state. Everything else takes the measured one.
 
+    With a `predictive` part, the safe set is every state from which a backup plan into a core is verified.
+    `model` is then claimed only for the steps that the policy takes from its ellipsoid.
+
     Attributes:
         model: the plants that it holds for.
         constraints: the limits on the true state and the action.
         sensor_error: how far each measured state may be from the true one.
         channel_multipliers, disturbance_multipliers: the proof of the ellipsoid, by the S-procedure.
         memory: the earlier values, and any observer, that the filter must keep up.
+        predictive: the nonlinear model and the further cores of a predictive filter.
         evidence: what the data showed; None if the model was given.
         dt: the time step in seconds, if known.
         action_bounds: (low, high) of the action space that was recorded, if known.
@@ -73,6 +84,7 @@ class Certificate:
     disturbance_multipliers: Array
     polytope: InvariantPolytope | None = None
     memory: Memory | None = None
+    predictive: Predictive | None = None
     evidence: Evidence | None = None
     state_names: tuple[str, ...] = ()
     action_names: tuple[str, ...] = ()
@@ -100,6 +112,14 @@ class Certificate:
             self.polytope.require_sizes(size, m)
         if self.memory is not None:
             self.memory.require_fits(self.model)
+        if self.predictive is not None:
+            self.predictive.require_fits(self.model)
+            if self.memory is not None or self.polytope is not None:
+                raise BadData("A predictive certificate has neither memory nor a polytope.")
+        elif self.constraints.zones:
+            raise BadData(
+                "Only a predictive certificate can keep out of a zone; certify makes one from a log."
+            )
         if self.action_bounds is not None:
             low, high = (vector("action_bounds", end, m, infinite=True) for end in self.action_bounds)
             freeze(self, action_bounds=(low, high))
@@ -114,9 +134,25 @@ class Certificate:
     def core(self) -> Core:
         """The plain numbers that proofs and filters work on."""
         numbers = {field.name: getattr(self, field.name) for field in fields(Core)}
-        tightened = self.constraints.tightened(self.sensor_error)
+        constraints = self.constraints
+        if self.predictive is not None:
+            constraints = self.angles.constraints & self.predictive.action_limits
+        tightened = constraints.tightened(self.sensor_error)
         constraints = self.memory.extend_constraints(tightened) if self.memory else tightened
         return replace(Core(**numbers), constraints=constraints)
+
+    @cached_property
+    def cores(self) -> tuple[Core, ...]:
+        """Every core in which a backup plan may end. The certificate's own is the first."""
+        others = self.predictive.other_cores if self.predictive else ()
+        return (self.core, *(other.within(self.core.constraints) for other in others))
+
+    @cached_property
+    def angles(self) -> Angles:
+        """The states that wrap at 2π. `.indices` lists them; `.wrap(x)` moves x into their own turn."""
+        return Angles(
+            self.predictive.model.angles if self.predictive else (), self.constraints, self.state_names
+        )
 
     @cached_property
     def at_start(self) -> Core:
@@ -130,7 +166,23 @@ class Certificate:
     @cached_property
     def runtime(self) -> Filter:
         """The kind of filter that this certificate needs. `SafetyFilter` is the way to run it."""
+        if self.predictive is not None:
+            return self.predictive_filter
         return MemoryFilter(self.core, self.memory, self.at_start) if self.memory else ConvexFilter(self.core)
+
+    @cached_property
+    def predictive_filter(self) -> PredictiveFilter:
+        """`runtime`, for a certificate that has a predictive part."""
+        from safe_init.filters.predictive.filter import PredictiveFilter  # Numba is slow to import.
+
+        if self.predictive is None:
+            raise BadData("This certificate has no predictive part; certify(predictive=True) makes one.")
+        return PredictiveFilter(self.predictive, self.cores, self.angles)
+
+    @property
+    def is_discrete(self) -> bool:
+        """Whether the actions are the levels of one input, as in a `Discrete` space."""
+        return self.predictive is not None and self.predictive.is_discrete
 
     @property
     def has_memory(self) -> bool:
@@ -181,7 +233,8 @@ class Certificate:
         """The certified linear policy. By itself, it is certified only inside the ellipsoid.
 
         With memory, it is the action that the certified policy would settle on at x. That is a proposal like
-        any other, and must go through a `SafetyFilter`.
+        any other, and must go through a `SafetyFilter`. An angle deviates from x_eq the short way round, and
+        a discrete action is the nearest level.
 
         Args:
             x: a state, or a batch.
@@ -193,7 +246,13 @@ class Certificate:
             >>> certificate.policy(certificate.x_eq).tolist()
             [0.0]
         """
-        return self.at_start.policy(x)
+        if self.predictive is None:
+            return self.at_start.policy(x)
+        u, predictive = self.core.policy(self._near_rest(x)), self.predictive
+        return np.rint(np.clip(u, predictive.action_low, predictive.action_high)) if self.is_discrete else u
+
+    def _near_rest(self, x: ArrayLike) -> Array:
+        return self.angles.near(points("x", x, self.n_states), self.x_eq)
 
     def in_ellipsoid(self, x: ArrayLike) -> Mask:
         """Whether an episode that starts at x starts in the ellipsoid, where the core's policy is safe.
@@ -208,7 +267,7 @@ class Certificate:
             >>> bool(certificate.in_ellipsoid([0.5]))
             True
         """
-        return self.at_start.in_ellipsoid(x)
+        return self.at_start.in_ellipsoid(self._near_rest(x))
 
     def contains(self, x: ArrayLike) -> Mask:
         """Whether x is in the safe set, so that an episode may start there.
@@ -240,12 +299,17 @@ class Certificate:
             An action for each pair.
 
         Raises:
-            BadData: a shape is wrong, or the certificate is in continuous time, or has memory.
+            BadData: a shape is wrong, or the certificate is in continuous time, has memory, or is predictive.
 
         Example:
             >>> certificate.filter([[0.0], [0.8]], [1.0]).round(2).tolist()
             [[1.0], [0.16]]
         """
+        if self.predictive is not None:
+            raise BadData(
+                "This certificate is predictive, so a safe action depends on the backup plan that was stored "
+                "at the last step. Use SafetyFilter(certificate), which keeps it."
+            )
         if self.memory is not None:
             raise BadData(
                 "This certificate has memory, so a safe action depends on earlier steps; its summary says "
@@ -276,7 +340,11 @@ class Certificate:
             )
         n, m = self.n_states, self.n_inputs
         x, u, x_next = points("x", x, n), points("u", u, m), points("x_next", x_next, n)
-        return self._step_check.explains(x, u, x_next)
+        return (
+            self.predictive_filter.fits(x, u, x_next)
+            if self.predictive
+            else self._step_check.explains(x, u, x_next)
+        )
 
     @cached_property
     def _step_check(self) -> StepCheck:
@@ -308,6 +376,8 @@ class Certificate:
             [True, False]
         """
         self._require_comparable(archive)
+        if self.predictive is not None:
+            return self.explains(archive.x, archive.u, archive.x_next)
         if not (self._reads_memory and isinstance(self.runtime, MemoryFilter)):
             return self._step_check.explains(archive.x, archive.u, archive.x_next)
         z, links = self._replay(archive)
@@ -317,7 +387,8 @@ class Certificate:
     def covers(self, archive: Archive) -> Mask:
         """For each row of an archive, whether the model is claimed for it, so that `risk` applies.
 
-        Without memory that is `archive.within(certificate.limits)`. With memory, earlier rows count too.
+        Without memory that is `archive.within(certificate.limits)`. With memory, earlier rows count too. A
+        predictive model is claimed near its own rows, for steps that it predicts to keep the limits.
 
         Args:
             archive: transitions of the same states and actions.
@@ -333,6 +404,11 @@ class Certificate:
             [True, False]
         """
         self._require_comparable(archive)
+        if self.predictive is not None:
+            model, points = self.predictive_filter.model, np.c_[archive.x, archive.u]
+            is_near = np.isfinite(model.bounds(points)).all(axis=1)
+            stays = self.limits.contains(self.angles.wrap(archive.x + model.steps(points)[0]))
+            return is_near & stays & replace(archive, x=self.angles.wrap(archive.x)).within(self.limits)
         if self.memory is None or not self._reads_memory:
             return archive.within(self.limits)
         z, links = self._replay(archive)
@@ -375,6 +451,10 @@ class Certificate:
             >>> certificate.verify()
         """
         names = self.memory.names(self.state_names, self.action_names) if self.memory else self.state_names
+        if self.predictive is not None:
+            for core in self.cores:
+                verify_rest_core(core, self.angles, self.is_discrete, names + self.action_names)
+            return
         proofs.verify(self.core, names + self.action_names)
         if self.memory is not None:
             verify_memory(self.core, self.memory)
@@ -428,7 +508,9 @@ class Certificate:
 
     def __str__(self) -> str:
         names = self.state_names, self.action_names
-        return summarize(self.core, self.at_start, *names, self.memory, self.sensor_error, self.evidence)
+        return summarize(
+            self.core, self.at_start, *names, self.memory, self.predictive, self.sensor_error, self.evidence
+        )
 
     def __repr__(self) -> str:
         return f"<Certificate for {', '.join(self.state_names)}: alpha={self.alpha:.4g}, risk={self.risk}>"

@@ -15,8 +15,11 @@ from safe_init.evidence import Evidence
 from safe_init.models.invariant_polytope import InvariantPolytope
 from safe_init.models.lure import LureModel
 from safe_init.models.memory import Memory
+from safe_init.models.nonlinear import ErrorBound, KernelSum, NonlinearModel
 from safe_init.models.observer import Hold, NoiseModel, Observer
+from safe_init.models.predictive import PlannerSettings, Predictive, RestCore
 from safe_init.sets.constraints import Constraints
+from safe_init.sets.zones import Zone
 
 # Above the largest polytope that verifies, in the most states that are supported.
 MAX_BYTES = 32_000_000
@@ -29,7 +32,16 @@ def encode(fields: Mapping[str, Any]) -> dict[str, Any]:
     bounds = fields["action_bounds"]
     bounds = bounds and [_nulls(end) for end in bounds]
     memory = fields["memory"] and vars(fields["memory"]) | {"max_change": _nulls(fields["memory"].max_change)}
-    record = CertificateRecord.model_validate({**fields, "action_bounds": bounds, "memory": memory})
+    zones = [
+        vars(zone) | {"low": _nulls(zone.low), "high": _nulls(zone.high)}
+        for zone in fields["constraints"].zones
+    ]
+    plain = {
+        "action_bounds": bounds,
+        "memory": memory,
+        "constraints": vars(fields["constraints"]) | {"zones": zones},
+    }
+    record = CertificateRecord.model_validate({**fields, **plain})
     return {"format": FORMAT, "version": VERSION, **record.model_dump(mode="json")}
 
 
@@ -53,20 +65,44 @@ def decode(document: Any, source: str, build: Callable[..., Built]) -> Built:
 
 def _fields(record: CertificateRecord) -> dict[str, Any]:
     fields = record.model_dump()
-    model, polytope = fields["model"], fields["polytope"]
-    region = model["region"] and Constraints(**model["region"])
-    bounds = record.action_bounds and tuple(
-        [open_end if value is None else value for value in end]
-        for end, open_end in zip(record.action_bounds, (-np.inf, np.inf), strict=True)
-    )
+    polytope, bounds = fields["polytope"], fields["action_bounds"]
     return fields | {
-        "model": LureModel(**model | {"region": region}),
-        "constraints": Constraints(**fields["constraints"]),
+        "model": _model(fields["model"]),
+        "constraints": _constraints(fields["constraints"]),
         "polytope": polytope and InvariantPolytope(**polytope),
         "memory": fields["memory"] and _memory(fields["memory"]),
+        "predictive": fields["predictive"] and _predictive(fields["predictive"]),
         "evidence": TypeAdapter(Evidence | None).validate_python(fields["evidence"]),
-        "action_bounds": bounds,
+        "action_bounds": bounds and (_ends(bounds[0], -np.inf), _ends(bounds[1], np.inf)),
     }
+
+
+def _model(fields: dict[str, Any]) -> LureModel:
+    fields["region"] = fields["region"] and _constraints(fields["region"])
+    return LureModel(**fields)
+
+
+def _constraints(fields: dict[str, Any]) -> Constraints:
+    fields["zones"] = [
+        Zone(zone["states"], _ends(zone["low"], -np.inf), _ends(zone["high"], np.inf), zone["radius"])
+        for zone in fields["zones"]
+    ]
+    return Constraints(**fields)
+
+
+def _predictive(fields: dict[str, Any]) -> Predictive:
+    model, cores = fields["model"], fields["other_cores"]
+    model.update(terms=[KernelSum(**one) for one in model["terms"]], bound=ErrorBound(**model["bound"]))
+    fields.update(
+        model=NonlinearModel(**model),
+        other_cores=[RestCore(_model(core.pop("model")), **core) for core in cores],
+        planner=PlannerSettings(**fields["planner"]),
+    )
+    return Predictive(**fields)
+
+
+def _ends(values: Iterable[float | None], open_end: float) -> np.ndarray:
+    return np.array([open_end if value is None else value for value in values])
 
 
 def _memory(fields: dict[str, Any]) -> Memory:
@@ -74,7 +110,7 @@ def _memory(fields: dict[str, Any]) -> Memory:
     return Memory(
         fields["state_lags"],
         fields["input_lags"],
-        np.array([np.inf if value is None else value for value in fields["max_change"]]),
+        _ends(fields["max_change"], np.inf),
         observer and Observer(**observer | {"noise": NoiseModel(**observer["noise"])}),
         hold and Hold(**hold),
     )

@@ -10,8 +10,7 @@ from safe_init._util.arrays import Array, Mask, numbers_or_nan, show
 from safe_init.certificate.certificate import Certificate
 from safe_init.certificate.successor import Successor
 from safe_init.errors import BadData, BreachWarning, UnsafeState
-from safe_init.filters.back_off import BackOff
-from safe_init.filters.interface import Filter, measured_again
+from safe_init.filters.interface import CoreRetreat, Filter, Retreat, measured_again, restarted
 from safe_init.filters.violations import ViolationCheck
 
 OnBreach = Literal["recover", "raise"]
@@ -128,24 +127,25 @@ class SafetyFilter:
         x = self._read("x", x, self._sizes[0], any_batch=where is None)
         if where is not None and (self._x is None or x.ndim == 1):
             raise BadData("where picks plants from a batch that is under way: reset all of them first.")
-        z = self._filter.start(x)
+        where = None if where is None else self._mask("where", where)
+        z = self._filter.start(x if where is None else x[where])
         safe = self._filter.contains(z)
         if self.back_off:
-            safe = safe & self._back_off.contains(self._filter.core_state(z))
+            safe = safe & self._back_off.contains(z)
         if self._successor is not None:
-            self._successor.reset(x, None if where is None else self._mask("where", where))
+            self._successor.reset(x, where)
         if where is None or self._x is None:
             self._earlier_counts += _sums(self._counts)
             self._counts = np.zeros((len(COUNTS), *x.shape[:-1]), dtype=np.int64)
             self._x, self._z, self._pending, self.report = x, z, None, None
             self._is_new = np.ones(x.shape[:-1], dtype=bool)
             return safe if x.ndim > 1 else bool(safe)
-        where = self._mask("where", where)
         self._earlier_counts += _sums(self._counts * where)
         self._counts *= ~where
-        self._x, self._z = np.where(where[..., None], x, self._x), np.where(where[..., None], z, self._z)
+        self._x, self._z, all_safe = np.where(where[..., None], x, self._x), self._z.copy(), ~where
+        self._z[where], all_safe[where] = z, safe
         self._is_new = self._is_new | where
-        return safe | ~where
+        return all_safe
 
     def step(self, x: ArrayLike, u: ArrayLike) -> Array:
         """Review the step that led to x, and choose the next action. A first call starts an episode.
@@ -185,17 +185,37 @@ class SafetyFilter:
             >>> safety.reset([0.0]), safety.act([0.25]).tolist()
             (True, [0.25])
         """
-        if self._x is None:
-            raise BadData("The filter does not know the state: call reset first.")
-        if self._successor is not None and self._successor.can_take_over():
-            self._use(self._successor.certificate)
-            self._z, self._successor = self._successor.z, None
+        x = self._ready()
         proposed = self._read("u", u, self._sizes[1])
-        wish = self._back_off.act(self._filter.core_state(self._z), proposed) if self.back_off else proposed
-        action, self._z = self._filter.act(self._z, wish)
+        action, self._z = (self._back_off.filtered if self.back_off else self._filter.act)(self._z, proposed)
         self._pending = proposed, action
-        self._is_new = np.zeros(len(self._x), dtype=bool) if self._x.ndim > 1 else _NO
+        self._is_new = np.zeros(len(x), dtype=bool) if x.ndim > 1 else _NO
         return action.copy()
+
+    def action_masks(self) -> Mask:
+        """Which discrete actions `act` would let through, at the state that it would act in.
+
+        Returns:
+            A truth value for each level of the recorded action space, or a row of them for each plant. At
+            least one is true: outside the safe set, that is the action that steers back.
+
+        Raises:
+            BadData: the actions are not discrete, or the filter has not been reset.
+
+        Example:
+            >>> SafetyFilter(certificate).action_masks()
+            Traceback (most recent call last):
+            safe_init.errors.BadData: Only discrete actions have a mask, and these are continuous.
+        """
+        if not self.certificate.is_discrete:
+            raise BadData("Only discrete actions have a mask, and these are continuous.")
+        self._ready()
+        predictive, retreat = self.certificate.predictive, self._back_off
+        assert predictive is not None
+        first, last = self.certificate.action_bounds or (predictive.action_low, predictive.action_high)
+        safe = retreat.filter.safe_levels(self._z)  # type: ignore[attr-defined]
+        unlogged = int(predictive.action_low[0] - first[0]), int(last[0] - predictive.action_high[0])
+        return np.pad(safe, [(0, 0)] * (safe.ndim - 1) + [unlogged]) if any(unlogged) else safe
 
     def observe(
         self,
@@ -237,7 +257,7 @@ class SafetyFilter:
         if x.ndim == 1:
             intervened = action.tolist() != proposed.tolist()
             if not (explained and self._back_off.is_idle):
-                self._watch(z, u, z_next, np.array(not explained), ~_NO)
+                self._back_off.observe(z, u, z_next, np.array(not explained), ~_NO)
             verdicts = bool(explained), bool(inside), bool(violated), self._back_off.share
             report = StepReport(proposed, u, intervened, *verdicts)
             self._counts[0] += 1
@@ -250,13 +270,13 @@ class SafetyFilter:
             intervened = moved & (action != proposed).any(axis=1)
             unexplained, outside, violated = judged & np.array([~explained, ~inside, violated])
             if any(unexplained.tolist()) or not self._back_off.is_idle:
-                self._watch(z, u, z_next, unexplained, judged)
+                self._back_off.observe(z, u, z_next, unexplained, judged)
             share = np.full(len(x), self._back_off.share)
             report = StepReport(proposed, u, intervened, ~unexplained, ~outside, violated, share)
             self._counts += (moved, intervened, unexplained, outside, violated)
             is_breach = any((unexplained | outside).tolist())
             if not all(moved.tolist()):
-                z_next = np.where(moved[:, None], z_next, self._filter.start(x))
+                z_next = restarted(self._filter, z_next, x, ~moved)
             self._is_new = ~moved
 
         if self._successor is not None:
@@ -289,17 +309,29 @@ class SafetyFilter:
         certificate.constraints.require_sizes(
             self.certificate.n_states, self.certificate.n_inputs, "the certificate in force"
         )
+        if certificate.is_discrete != self.certificate.is_discrete:
+            raise BadData("One of the two certificates is for discrete actions, and the other is not.")
         self._successor = Successor(certificate, self._x, self._is_new)
 
     def _use(self, certificate: Certificate) -> None:
         self.certificate, self._sizes = certificate, (certificate.n_states, certificate.n_inputs)
         self._filter: Filter = certificate.runtime
-        self._back_off = BackOff(self._filter.convex, certificate.risk)
-        self._violations = ViolationCheck(certificate.constraints)
+        self._violations = ViolationCheck(certificate.angles)
+        if certificate.predictive is None:
+            self._back_off: Retreat = CoreRetreat(self._filter, certificate.risk)
+        else:
+            from safe_init.filters.predictive.back_off import PredictiveBackOff  # Numba is slow to import.
 
-    def _watch(self, z: Array, u: Array, z_next: Array, unexplained: Mask, moved: Mask) -> None:
-        core_state = self._filter.core_state
-        self._back_off.observe(core_state(z), u, core_state(z_next), unexplained, moved)
+            self._back_off = PredictiveBackOff(certificate.predictive_filter, certificate.risk)
+
+    def _ready(self) -> Array:
+        """The state to act in. Any certificate that waits takes over now, if it can."""
+        if self._x is None:
+            raise BadData("The filter does not know the state: call reset first.")
+        if self._successor is not None and self._successor.can_take_over():
+            self._use(self._successor.certificate)
+            self._z, self._successor = self._successor.z, None
+        return self._x
 
     def _measure_again(self, x: ArrayLike) -> None:
         """Take x as the state where no step is under way: at a start, or after `observe`."""

@@ -23,10 +23,19 @@ class Record(BaseModel):
     model_config = ConfigDict(frozen=True, from_attributes=True)
 
 
+class ZoneRecord(Record):
+    states: list[int]
+    # Null where the zone has no end.
+    low: list[float | None]
+    high: list[float | None]
+    radius: float
+
+
 class ConstraintsRecord(Record):
     C: Matrix
     D: Matrix
     b: Vector
+    zones: list[ZoneRecord] = Field(default_factory=list)
 
 
 class ModelRecord(Record):
@@ -86,6 +95,59 @@ class MemoryRecord(Record):
     hold: HoldRecord | None
 
 
+class KernelSumRecord(Record):
+    channel: int
+    affine: Vector
+    directions: Matrix
+    points: Matrix
+    weights: Vector
+
+
+class ErrorBoundRecord(Record):
+    metric: Matrix
+    centres: Matrix
+    radii: Vector
+    low: Matrix
+    high: Matrix
+    floor: Matrix
+    slope: Matrix
+    curvature: Vector
+    reach: float
+
+
+class NonlinearModelRecord(Record):
+    centre: Vector
+    scale: Vector
+    angles: list[int]
+    basis: Matrix
+    terms: list[KernelSumRecord]
+    bound: ErrorBoundRecord
+
+
+class RestCoreRecord(Record):
+    model: ModelRecord
+    K: Matrix
+    P: Matrix
+    alpha: float
+    disturbance_multipliers: Vector
+
+
+class PlannerRecord(Record):
+    horizon: int
+    action_cost: float
+    margin: float
+    depth: float
+
+
+class PredictiveRecord(Record):
+    model: NonlinearModelRecord
+    other_cores: list[RestCoreRecord]
+    action_low: Vector
+    action_high: Vector
+    is_discrete: bool
+    planner: PlannerRecord
+
+
 class DensityRecord(Record):
     grid: Vector
     density: Vector
@@ -130,6 +192,7 @@ class CertificateRecord(Record):
     disturbance_multipliers: Vector
     polytope: PolytopeRecord | None
     memory: MemoryRecord | None = None
+    predictive: PredictiveRecord | None = None
     evidence: EvidenceRecord | None
     state_names: list[str]
     action_names: list[str]

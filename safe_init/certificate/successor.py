@@ -4,7 +4,7 @@ import numpy as np
 
 from safe_init._util.arrays import Array, Mask
 from safe_init.certificate.certificate import Certificate
-from safe_init.filters.interface import measured_again
+from safe_init.filters.interface import measured_again, restarted
 
 
 class Successor:
@@ -23,15 +23,15 @@ class Successor:
 
     def reset(self, x: Array, where: Mask | None) -> None:
         """Some plants, or all, start an episode at x."""
-        z, wait = self._filter.start(x), self._filter.settling_steps
+        wait = self._filter.settling_steps
         if where is None:
             self.z, self._wait, self._is_new = (
-                z,
+                self._filter.start(x),
                 np.full(x.shape[:-1], wait),
                 np.ones(x.shape[:-1], dtype=bool),
             )
         else:
-            self.z, self._wait = np.where(where[..., None], z, self.z), np.where(where, wait, self._wait)
+            self.z, self._wait = restarted(self._filter, self.z, x, where), np.where(where, wait, self._wait)
             self._is_new = self._is_new | where
 
     def measure_again(self, x: Array) -> None:

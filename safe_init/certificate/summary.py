@@ -10,9 +10,12 @@ from safe_init.evidence import RISK_CONFIDENCE, Evidence, Room
 from safe_init.models.core import Core
 from safe_init.models.lure import LureModel
 from safe_init.models.memory import Memory
+from safe_init.models.predictive import Predictive
 from safe_init.sets.ellipsoid import half_widths
 
 Lines = list[tuple[str, str]]  # A label and a text for each line.
+_MOST_ZONES = 12
+_CHECKED, _ASSUMED = "Checked, for every plant that fits the model", "Assumed: no log can show these"
 
 
 def summarize(
@@ -21,6 +24,7 @@ def summarize(
     state_names: Sequence[str],
     action_names: Sequence[str],
     memory: Memory | None,
+    predictive: Predictive | None,
     sensor_error: Array,
     evidence: Evidence | None,
 ) -> str:
@@ -34,13 +38,17 @@ def summarize(
         f"Certificate for state ({', '.join(states)}) and action ({', '.join(actions)})": _policy(
             core, remembered
         ),
-        "Checked, for every plant that fits the model": _checked(core, names, sensor_error),
+        _CHECKED: _checked(core, names, sensor_error),
         "Model": _model(plant, np.array(columns + actions), evidence),
         "Memory: run it with SafetyFilter or Shield": _memory(memory, remembered, actions),
         "Statistical: whether the plant fits the model": _statistical(evidence),
-        "Assumed: no log can show these": _assumed(evidence, memory),
+        _ASSUMED: _assumed(evidence, memory),
         "Room": _room(evidence.room if evidence else None),
     }
+    if predictive is not None:
+        sections[_CHECKED] = _checked_plans(core, predictive, names, sensor_error)
+        sections["Model"] = _nonlinear_model(predictive, names + actions)
+        sections[_ASSUMED] = _assumed_beyond_rows(predictive) + sections[_ASSUMED]
     return "\n".join(
         "\n".join([title, *(f"  {label:<13}{printable(text, 1000)}" for label, text in lines)])
         for title, lines in sections.items()
@@ -71,6 +79,67 @@ def _checked(core: Core, names: Sequence[str], sensor_error: Array) -> Lines:
     if sensor_error.any():
         lines.append(("sensor error", f"the true state is kept, if within {show(sensor_error)}"))
     return lines
+
+
+def _checked_plans(core: Core, predictive: Predictive, names: Sequence[str], sensor_error: Array) -> Lines:
+    extents = ", ".join(f"{name} +-{r:.3g}" for name, r in zip(names, half_widths(core.P), strict=True))
+    policy = "the policy, rounded to a level," if predictive.is_discrete else "the policy"
+    others = len(predictive.other_cores)
+    lines = [
+        ("ellipsoid", f"{policy} keeps the constraints from x'Px <= 1, which reaches {extents}"),
+        *([("cores", f"so do {others} more policies, about other rest points")] if others else []),
+        (
+            "safe set",
+            f"the states with a verified plan of up to {predictive.planner.horizon} steps into a core; run "
+            "it with SafetyFilter or Shield",
+        ),
+        *(("keeps out", zone.describe(names)) for zone in core.constraints.zones[:_MOST_ZONES]),
+    ]
+    if sensor_error.any():
+        lines.append(("sensor error", f"the true state is kept, if within {show(sensor_error)}"))
+    return lines
+
+
+def _nonlinear_model(predictive: Predictive, names: Sequence[str]) -> Lines:
+    model, lines = predictive.model, []
+    features = np.array([*names, *(names[i] for i in model.angles)])
+    if model.angles:
+        lines.append(("angles", f"{', '.join(names[i] for i in model.angles)}, by sine and cosine"))
+    for term in model.terms:
+        if len(term.weights):
+            inputs = ", ".join(dict.fromkeys(features[term.directions.any(axis=0)]))
+            targets = ", ".join(features[: model.n_states][model.basis[:, term.channel] != 0])
+            lines.append(
+                (f"channel {term.channel}", f"{len(term.weights)} kernels in {inputs}; acts on {targets}")
+            )
+    errors = model.bound.floor @ np.abs(model.basis.T)
+    span = f"{show(predictive.action_low)} to {show(predictive.action_high)}"
+    return [
+        *lines,
+        (
+            "error",
+            f"among the rows, {show(np.median(errors, axis=0))} in the median, and "
+            f"{show(errors.max(axis=0))} at most",
+        ),
+        ("actions", f"the levels {span}" if predictive.is_discrete else span),
+    ]
+
+
+def _assumed_beyond_rows(predictive: Predictive) -> Lines:
+    bound = predictive.model.bound
+    bend = np.abs(predictive.model.basis) @ bound.curvature
+    return [
+        (
+            "resolution",
+            f"the plant has no spike between the rows, which {len(bound.radii):,} balls hold; the median "
+            f"radius is {np.median(bound.radii):.2g} half-ranges of the rows",
+        ),
+        (
+            "beyond rows",
+            f"up to t = {bound.reach:.2g} half-ranges past a ball, the error grows as it did towards the "
+            f"edge of the rows, and by at most {show(bend)} t^2 more",
+        ),
+    ]
 
 
 def _model(model: LureModel, names: np.ndarray, evidence: Evidence | None) -> Lines:

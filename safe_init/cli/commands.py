@@ -16,6 +16,7 @@ from safe_init.cli.problem import certify_arguments
 from safe_init.data.archive import Archive
 from safe_init.errors import BadData, NotCertifiable
 from safe_init.evidence import RISK_CONFIDENCE
+from safe_init.sets.angles import Angles
 
 _PICTURE_FORMATS = (".png", ".pdf", ".svg")
 _LONGEST_PATH = 400
@@ -26,7 +27,12 @@ def inspect(args: Namespace) -> int:
     check_output(args.output, [*args.logs, args.config])
     config = load_config(Path(args.config))
     archive = read_archive(args.logs, config.log)
-    constraints = certify_arguments(config, archive)["constraints"]
+    arguments = certify_arguments(config, archive)
+    indices = [archive.state_names.index(name) for name in arguments.get("angles", ())]
+    constraints, angles = (
+        arguments["constraints"],
+        Angles(indices, arguments["constraints"], archive.state_names),
+    )
     if args.output:
         archive.save(args.output)
     names = [printable(name) for name in archive.state_names + archive.action_names]
@@ -36,10 +42,15 @@ def inspect(args: Namespace) -> int:
     for i, (name, values) in enumerate(zip(names, np.hstack([archive.x, archive.u]).T, strict=True)):
         role = "state " if i < archive.n_states else "action"
         print(f"  {name:<{width}}  {role}{values.min():>12.5g}{values.mean():>12.5g}{values.max():>12.5g}")
-    print(f"{archive.within(constraints).sum():,} of them start within the limits:")
+    print(
+        f"{replace(archive, x=angles.wrap(archive.x)).within(angles.constraints).sum():,} of them start "
+        "within the limits:"
+    )
     used = constraints.normals != 0
     for row in np.lexsort([used.argmax(axis=1), used.sum(axis=1)]):
         print(f"  {constraints.describe(row, names)}")
+    for zone in constraints.zones:
+        print(f"  not {zone.describe(names)}")
     return 0
 
 
@@ -122,6 +133,7 @@ def _logs_for(certificate: Certificate, args: Namespace) -> Archive | None:
         return None
     named = LogTable(state=list(certificate.state_names), action=list(certificate.action_names))
     archive = read_archive(args.logs, config.log if config else None, named)
+    archive = replace(archive, is_discrete=False)
     x, u = np.empty((0, certificate.n_states)), np.empty((0, certificate.n_inputs))
     expected = Archive(x, u, x, state_names=named.state, action_names=named.action, dt=certificate.dt)
     try:
@@ -136,9 +148,12 @@ def _compare(certificate: Certificate, archive: Archive) -> None:
     from scipy.stats import binom
 
     # Every row is checked, in the log's order, since a model with memory needs the steps before each.
-    fits = certificate.check(archive)[archive.within(certificate.limits)]
+    fits = certificate.check(archive)[certificate.covers(archive)]
     if not len(fits):
-        raise BadData("No step of the log starts within the certificate's limits, so it shows nothing.")
+        raise BadData(
+            "No step of the log starts within the certificate's limits, where its model is claimed, so it "
+            "shows nothing."
+        )
     misfits = int((~fits).sum())
     found = f"{misfits:,} of the {len(fits):,} steps within the limits do not fit the model"
     risk = certificate.risk or 0.0

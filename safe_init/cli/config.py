@@ -34,7 +34,7 @@ class _Table(BaseModel):
 
 
 class LogTable(_Table):
-    """The arguments of `read_log`."""
+    """The arguments of `read_log`, and whether the action is `discrete`."""
 
     state: Names
     action: Names
@@ -46,6 +46,7 @@ class LogTable(_Table):
     dt: Number = None
     decimal: Literal[".", ","] | None = Field(default=None, description='"." or ","')
     sheet: str | None = Field(default=None, description="a sheet's name in quotes")
+    discrete: bool = Field(default=False, description="true or false")
 
 
 class Range(_Table):
@@ -61,6 +62,18 @@ class MixedLimit(Range):
     weights: dict[str, float] = Field(description="numbers by name, such as { angle = 1, volts = 0.1 }")
 
 
+class KeepOut(_Table):
+    """A ball, with a `center` and a `radius`, or else a `box`."""
+
+    center: dict[str, float] | None = Field(
+        default=None, description="values by name, such as { x = 1, y = 0 }"
+    )
+    radius: Number = None
+    box: dict[str, Annotated[list[float], Field(min_length=2, max_length=2)]] | None = Field(
+        default=None, description="ranges by name, such as { x = [1, 2], y = [-inf, 0] }"
+    )
+
+
 class PriorTable(_Table):
     """The arguments of `Prior`."""
 
@@ -72,6 +85,7 @@ class PriorTable(_Table):
     control_affine: bool = Field(default=False, description="true or false")
     instant_input: bool = Field(default=False, description="true or false")
     starts_at_rest: bool = Field(default=False, description="true or false")
+    curvature: Number = None
 
 
 class CertifyTable(_Table):
@@ -84,6 +98,8 @@ class CertifyTable(_Table):
     sensor_error: Vector = Field(default=None, description=_VECTOR)
     memory: bool | None = Field(default=None, description="true or false")
     rate_limit: Vector = Field(default=None, description=_VECTOR)
+    predictive: bool | None = Field(default=None, description="true or false")
+    angles: Names = Field(default_factory=list)
     method: Literal["auto", "paper"] | None = Field(default=None, description='"auto" or "paper"')
     beta: Number = None
     seed: int | None = Field(default=None, ge=0, description="a whole number, 0 or more")
@@ -97,12 +113,13 @@ class Config:
     log: LogTable | None
     limits: dict[str, Range]
     mixed_limits: list[MixedLimit]
+    keep_out: list[KeepOut]
     prior: PriorTable
     certify: CertifyTable
 
 
 _TABLES: dict[str, type[_Table]] = {"log": LogTable, "prior": PriorTable, "certify": CertifyTable}
-_TABLE_NAMES = [*_TABLES, "limits", "mixed_limits"]
+_TABLE_NAMES = [*_TABLES, "limits", "mixed_limits", "keep_out"]
 T = TypeVar("T", bound=_Table)
 
 
@@ -149,6 +166,8 @@ def _config(path: Path, document: dict[str, Any]) -> Config:
         raise BadData("[limits] must be one table, with lines such as angle = [-0.5, 0.5].")
     if not isinstance(mixed, list):
         raise BadData("each mixed limit starts with [[mixed_limits]], in double brackets.")
+    if not isinstance(zones := document.get("keep_out", []), list):
+        raise BadData("each keep-out zone starts with [[keep_out]], in double brackets.")
     return Config(
         path,
         _table(LogTable, "[log]", document["log"]) if "log" in document else None,
@@ -157,9 +176,17 @@ def _config(path: Path, document: dict[str, Any]) -> Config:
             for name, given in limits.items()
         },
         [_range(MixedLimit, f"[[mixed_limits]] number {i}", row) for i, row in enumerate(mixed, start=1)],
+        [_zone(f"[[keep_out]] number {i}", zone) for i, zone in enumerate(zones, start=1)],
         _table(PriorTable, "[prior]", document.get("prior", {})),
         _table(CertifyTable, "[certify]", document.get("certify", {})),
     )
+
+
+def _zone(place: str, given: Any) -> KeepOut:
+    zone = _table(KeepOut, place, given)
+    if zone.model_fields_set not in ({"center", "radius"}, {"box"}) or not (zone.center or zone.box):
+        raise BadData(f"{place} needs either a center and a radius, or a box, in at least one state.")
+    return zone
 
 
 def _limit_table(name: str, given: Any) -> Any:

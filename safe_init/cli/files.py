@@ -3,6 +3,7 @@
 import os
 import zipfile
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import reduce
 from operator import add
 from pathlib import Path
@@ -17,7 +18,8 @@ from safe_init.errors import BadData
 def read_archive(logs: Sequence[str], columns: LogTable | None, default: LogTable | None = None) -> Archive:
     """The logs as one archive. Without `columns`, one that does not describe itself is read by `default`."""
     if columns is not None:
-        return read_log(logs, **columns.model_dump())
+        archive = read_log(logs, **columns.model_dump(exclude={"discrete"}))
+        return replace(archive, is_discrete=True) if columns.discrete else archive
     return reduce(add, (_read_without_config(log, default) for log in logs))
 
 
@@ -31,7 +33,7 @@ def _read_without_config(log: str, default: LogTable | None) -> Archive:
         raise BadData(
             f"To read {log}, the config needs a [log] table that lists the state and action columns."
         )
-    return read_log(log, **default.model_dump())
+    return read_log(log, **default.model_dump(exclude={"discrete"}))
 
 
 def _is_saved_archive(log: str) -> bool:

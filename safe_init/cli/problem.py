@@ -37,7 +37,15 @@ def _constraints(config: Config, archive: Archive) -> Constraints:
         ranges.append(limit)
     C, D = np.hsplit(np.vstack([normals, np.negative(normals)]), [archive.n_states])
     constraints = Constraints(C, D, [ends.max for ends in ranges] + [-ends.min for ends in ranges])
-    if not len(constraints.b):
+    for zone in config.keep_out:
+        given, states = zone.center or zone.box or {}, archive.state_names
+        indices = [states.index(_known_name("[[keep_out]]", name, states)) for name in given]
+        values = np.array(list(given.values()))
+        if zone.radius is None:
+            constraints = constraints.without_box(indices, *values.T)
+        else:
+            constraints = constraints.without_ball(indices, values, zone.radius)
+    if not (len(constraints.b) or constraints.zones):
         raise BadData(
             f'there are no limits to keep. Add [limits], with lines such as "{names[0]}" = [-1, 1].'
         )
@@ -50,6 +58,9 @@ def _options(config: Config, archive: Archive) -> dict[str, Any]:
         if isinstance(value, dict):
             names = archive.action_names if key == "u_eq" else archive.state_names
             options[key] = _by_name(f"[certify] {key}", value, names, 0.0)
+    if given := options.get("angles"):
+        angles = [given] if isinstance(given, str) else given
+        options["angles"] = [_known_name("[certify] angles", name, archive.state_names) for name in angles]
     if config.prior.model_fields_set:
         options["prior"] = Prior(**config.prior.model_dump())
     return options

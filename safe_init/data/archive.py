@@ -25,7 +25,8 @@ from safe_init.sets.constraints import Constraints
 from safe_init.sets.polytope import satisfied
 
 FORMAT = "safe-init-rl archive"
-VERSION = 1
+# Version 2 adds `is_discrete`. An archive of continuous actions is still written as version 1.
+VERSION = 2
 
 # Two logs of one rig give slightly different estimates of its time step.
 TIME_STEP_TOLERANCE = 1e-2
@@ -50,6 +51,9 @@ class Archive:
         action_names: a name for each action. The default is `u0`, `u1` and so on.
         dt: the time step in seconds, if it is known.
         action_bounds: the `(low, high)` of the action space that was recorded.
+        is_discrete: whether the actions are those of a `Discrete` space: the whole numbers within
+            `action_bounds`, as ordered levels of one input. The bounds default to the least and the most
+            logged.
         skipped: how many rows of the source gave no transition.
         clocks: the names of the clocks by which `read_log` checked the time steps, with None for a log that
             had none. It reports on the reading, and `save` does not store it.
@@ -72,6 +76,7 @@ class Archive:
     action_bounds: tuple[Array, Array] | None
     skipped: int
     clocks: tuple[str | None, ...]
+    is_discrete: bool = False
 
     def __init__(
         self,
@@ -83,6 +88,7 @@ class Archive:
         action_names: Sequence[str] | None = None,
         dt: float | None = None,
         action_bounds: tuple[ArrayLike, ArrayLike] | None = None,
+        is_discrete: bool = False,
         skipped: int = 0,
         clocks: Sequence[str | None] = (),
     ) -> None:
@@ -96,15 +102,19 @@ class Archive:
             raise BadData(f"x and u need at least one column each, but have shapes {x.shape} and {u.shape}.")
         if not isinstance(skipped, int | np.integer) or skipped < 0:
             raise BadData(f"skipped must be a count of rows, but is {skipped!r}.")
+        if not isinstance(is_discrete, bool | np.bool_):
+            raise BadData(f"is_discrete must be True or False, but is {is_discrete!r:.200}.")
+        bounds = None if action_bounds is None else _bounds(action_bounds, u.shape[1])
         freeze(
             self,
+            is_discrete=bool(is_discrete),
             x=x,
             u=u,
             x_next=x_next,
             state_names=_names("state_names", state_names, "x", x.shape[1]),
             action_names=_names("action_names", action_names, "u", u.shape[1]),
             dt=None if dt is None else _time_step(dt),
-            action_bounds=None if action_bounds is None else _bounds(action_bounds, u.shape[1]),
+            action_bounds=_level_bounds(u, bounds) if is_discrete else bounds,
             skipped=int(skipped),
             clocks=tuple(dict.fromkeys(clocks)),
         )
@@ -138,6 +148,8 @@ class Archive:
                 f"An archive of {self.n_states} states and {self.n_inputs} inputs cannot be joined to one of "
                 f"{other.n_states} states and {other.n_inputs} inputs."
             )
+        if self.is_discrete != other.is_discrete:
+            raise BadData("An archive of discrete actions cannot be joined to one of continuous actions.")
         return Archive(
             np.vstack([self.x, other.x]),
             np.vstack([self.u, other.u]),
@@ -146,6 +158,7 @@ class Archive:
             action_names=_shared_names(self.action_names, other.action_names, "u"),
             dt=_shared_time_step(self.dt, other.dt),
             action_bounds=_shared_bounds(self.action_bounds, other.action_bounds),
+            is_discrete=self.is_discrete,
             skipped=self.skipped + other.skipped,
             clocks=self.clocks + other.clocks,
         )
@@ -183,7 +196,8 @@ class Archive:
         """
         constraints.require_sizes(self.n_states, self.n_inputs, "the archive")
         rounding = 1e-7 * np.abs(constraints.b)
-        return satisfied(constraints.normals, constraints.b + rounding, np.hstack([self.x, self.u]))
+        kept = satisfied(constraints.normals, constraints.b + rounding, np.hstack([self.x, self.u]))
+        return kept & constraints.is_clear(self.x) if constraints.zones else kept
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write an `.npz` file. A failed write leaves the earlier file whole.
@@ -200,11 +214,13 @@ class Archive:
         """
         members: dict[str, Any] = {name: getattr(self, name) for name in _TABLES + _DETAILS}
         members = {name: np.asarray([] if value is None else value) for name, value in members.items()}
-        header_room = 4096
+        if self.is_discrete:
+            members["is_discrete"] = np.True_
+        version, header_room = VERSION if self.is_discrete else 1, 4096
         size = sum(array.nbytes for array in members.values()) + header_room
         check_size("The archive", size, MAX_UNPACKED_BYTES, "bytes")
         with write_atomically(path) as file:
-            np.savez_compressed(file, allow_pickle=False, format=FORMAT, version=VERSION, **members)
+            np.savez_compressed(file, allow_pickle=False, format=FORMAT, version=version, **members)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Archive:
@@ -229,12 +245,12 @@ class Archive:
         if stored.pop("format", None) != FORMAT:
             raise BadData(f"{path} was not written by Archive.save; read_log reads other files.")
         version = stored.pop("version", None)
-        if not isinstance(version, int) or version != VERSION:
+        if not isinstance(version, int) or not 1 <= version <= VERSION:
             raise BadData(
-                f"{path} has archive format {version}, but this version of safe-init-rl reads format "
+                f"{path} has archive format {version}, but this version of safe-init-rl reads up to format "
                 f"{VERSION}. If the file is newer, upgrade."
             )
-        if odd := stored.keys() ^ {*_TABLES, *_DETAILS}:
+        if odd := stored.keys() ^ {*_TABLES, *_DETAILS, *["is_discrete"] * (version > 1)}:
             raise BadData(f"{path} is damaged: {sorted(odd)} missing or unexpected.")
         stored.update({name: None for name in ("dt", "action_bounds") if stored[name] == []})
         try:
@@ -304,6 +320,23 @@ def _bounds(given: tuple[ArrayLike, ArrayLike], size: int) -> tuple[Array, Array
     high = vector("action_bounds[1]", high, size, infinite=True)
     if (low > high).any():
         raise BadData(f"action_bounds must be (low, high), but {show(low)} is above {show(high)}.")
+    return low, high
+
+
+def _level_bounds(u: Array, bounds: tuple[Array, Array] | None) -> tuple[Array, Array] | None:
+    if u.shape[1] != 1:
+        raise BadData(f"Discrete actions are the levels of one input, but u has {u.shape[1]} columns.")
+    if bounds is None and not len(u):
+        return None
+    low, high = bounds or _bounds((u.min(), u.max()), 1)
+    values = np.r_[u[:, 0], low, high]
+    if not (
+        is_level := np.isfinite(values) & (values == np.rint(values)) & (low <= values) & (values <= high)
+    ).all():
+        raise BadData(
+            f"Discrete actions and their bounds must be whole numbers, from {low[0]:g} to {high[0]:g}, but "
+            f"one is {values[is_level.argmin()]:g}."
+        )
     return low, high
 
 

@@ -23,6 +23,7 @@ from safe_init.exploration.linear_fit import (
     STATE_LAGS,
     LinearFit,
     can_fit_lags,
+    is_far_from_linear,
     lagged_size,
     needs_lags,
 )
@@ -58,6 +59,13 @@ _SETTLING_STEPS = 10
 _SLOW_RESPONSE, _HOLDS_TO_RESPOND = 16, (2, 8)
 # The longest hold, in steps. It stops the doubling on a plant that never responds.
 _LONGEST_HOLD = 64
+# A plant is fragile once this many tracking episodes in a row have failed at once, from starts within this
+# share of the state box. It is then steered gently, on a fit to this share of the rows that lie nearest the
+# middle, and its random actions are only a dither: this share of their range, times the gain on the reach.
+_FRAGILE_EPISODES, _CENTRAL_START, _CENTRAL_ROWS, _DITHER = 25, 0.25, 0.25, 0.1
+# The share of segments that pump energy into a plant that is far from linear. The tracker cannot reach its
+# fast states, and pumping does, at the price of more violations.
+_PUMPING_SHARE = 0.4
 
 
 class Excitation:
@@ -74,7 +82,8 @@ class Excitation:
         self._tracking_share, self._reach_gain = 0.5, 1.0
         self._tracker: LQTracker | None = None
         self._hold = self._next_hold = 1
-        self._has_lags = False
+        self._has_lags = self._is_bent = False
+        self._early_failures, self._is_fragile = 0, False
 
     def begin(self, x: Array) -> None:
         if self._next_hold != self._hold:
@@ -113,13 +122,19 @@ class Excitation:
 
     def _choose(self, x: Array) -> Array:
         u = self._random_point(len(self._actions.low))
+        u = u * _DITHER * self._reach_gain if self._is_fragile else u
         if self._is_tracking and self._remaining <= 0:
             self._begin_segment(len(x))
         if self._is_tracking and self._tracker:
             s = self._model.state(self._box.scale(np.array(self._states)), self._earlier_actions())
-            if self._rng.random() > self._random_share:
-                u = self._tracker.track(s, self._target, self._remaining)
-            u = self._tracker.restrain(s, u, self._reach * self._reach_gain)
+            if self._is_fragile:
+                u = self._tracker.track(s, self._target, _LONGEST_EPISODE) + 2 * self._random_share * u
+            elif self._is_pumping:
+                u = np.sign(s @ self._model.B) if self._rng.random() > self._random_share / 2 else u
+            else:
+                if self._rng.random() > self._random_share:
+                    u = self._tracker.track(s, self._target, self._remaining)
+                u = self._tracker.restrain(s, u, self._reach * self._reach_gain)
             self._remaining -= 1
         return self._actions.unscale(u)
 
@@ -132,7 +147,12 @@ class Excitation:
             for _ in range(min(self._episode_steps, len(self._history.transitions))):
                 self._history.transitions.pop()
         if self._episode_steps > _SETTLING_STEPS:
+            self._early_failures = 0
             self._adjust_reach_gain(failed or diverged)
+        elif failed and self._tracker:
+            self._early_failures += np.abs(self._box.scale(self._history.starts[-1])).max() < _CENTRAL_START
+            if self._early_failures >= _FRAGILE_EPISODES and not self._is_fragile:
+                self._is_fragile, self._reach_gain = True, 1.0
         return diverged or self._episode_steps >= min(_LONGEST_EPISODE, _SETTLING_STEPS + self._steps // 10)
 
     def _adjust_reach_gain(self, failed: bool) -> None:
@@ -151,6 +171,7 @@ class Excitation:
             log_ranges = np.log([_SEGMENT_STEPS, _RANDOM_SHARE, _REACH])
             length, self._random_share, self._reach = np.exp(self._rng.uniform(*log_ranges.T))
             self._target, self._remaining = self._random_point(n), int(length)
+            self._is_pumping = self._is_bent and self._rng.random() < _PUMPING_SHARE
 
     def _refit(self) -> None:
         """Fit the tracker afresh, and share out the steps between short and tracking episodes."""
@@ -159,11 +180,15 @@ class Excitation:
         x, u, x_next, time = map(np.array, zip(*history.transitions, strict=True))
         self._box = history.box_to_fill(x)
         x, u, x_next = self._box.scale(x), self._actions.scale(u), self._box.scale(x_next)
-        has_long_runs = can_fit_lags(x, u, time)
+        has_long_runs = can_fit_lags(x, u, time) and not self._is_fragile
+        if self._is_fragile:
+            central = np.argsort(np.linalg.norm(np.c_[x, u], axis=1))[: int(_CENTRAL_ROWS * len(x))]
+            x, u, x_next = x[central], u[central], x_next[central]
         can_lag = has_long_runs and lagged_size(x.shape[1], u.shape[1]) <= MAX_TRACKED_STATES
         self._has_lags = self._has_lags or (can_lag and needs_lags(x, u, x_next, time))
         self._model = LinearFit(x, u, x_next, time if can_lag and self._has_lags else None)
         self._tracker = LQTracker(self._model)
+        self._is_bent = has_long_runs and is_far_from_linear(x, u, x_next)
         if has_long_runs:  # Until then, a delay may pass for a slow plant.
             self._choose_hold()
         # With no limit in sight, the starts are the one hint of where the data is wanted.
@@ -171,6 +196,8 @@ class Excitation:
         self._tracking_share = min(max(2 * history.share_beyond_starts(), _TRACKING_SHARE[0]), most)
         if self._has_lags or self._hold > 1:  # Short episodes show neither a delay nor a slow response.
             self._tracking_share = _TRACKING_SHARE[1]
+        if self._early_failures >= _FRAGILE_EPISODES:  # Only short episodes stay near the middle as yet.
+            self._tracking_share = 0.5
 
     def _choose_hold(self) -> None:
         """It changes at the next reset, since a fit is to holds of one length."""

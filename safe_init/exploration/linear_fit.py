@@ -30,6 +30,10 @@ def lagged_size(n_states: int, n_inputs: int) -> int:
     return n_states * (1 + STATE_LAGS) + n_inputs * INPUT_LAGS
 
 
+# A fit is poor if it leaves this share of a step. Less has more plants explored as if they were nonlinear.
+_POOR_FIT = 0.4
+
+
 class LinearFit:
     """F and B, from consecutive rows. `time` is each row's step within its episode; None fits no lags."""
 
@@ -104,3 +108,18 @@ def _ridge_fit(regressors: Array, targets: Array, first: int, end: int) -> Array
     ridge = _RIDGE * np.sqrt(len(regressors)) * np.eye(regressors.shape[1])[first:end]
     padded = np.pad(targets, ((0, len(ridge)), (0, 0)))
     return np.asarray(np.linalg.lstsq(np.vstack([regressors, ridge]), padded, rcond=1e-9)[0], np.float64)
+
+
+def is_far_from_linear(x: Array, u: Array, x_next: Array) -> bool:
+    """Whether a linear fit leaves much of some state's step, and what it leaves is not noise."""
+    z, step = np.c_[x, u, np.ones(len(x))], x_next - x
+    left = step - z @ np.linalg.lstsq(z, step)[0]
+    is_poor = left.std(axis=0) > _POOR_FIT * step.std(axis=0)
+    if not is_poor.any():
+        return False
+    from scipy.spatial import KDTree  # Slow to import, and seldom needed.
+
+    # A neighbour in time would share a lag's error, too.
+    near = KDTree(z[: len(z) // 2]).query(z[len(z) // 2 :])[1]
+    unlike = np.median(np.abs(left[len(z) // 2 :] - left[near]), axis=0)
+    return bool((is_poor & (unlike < _POOR_FIT * np.median(np.abs(left), axis=0))).any())

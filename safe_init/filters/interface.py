@@ -5,6 +5,7 @@ from typing import Protocol
 import numpy as np
 
 from safe_init._util.arrays import Array, Mask
+from safe_init.filters.back_off import BackOff
 from safe_init.filters.convex import ConvexFilter
 
 
@@ -53,4 +54,62 @@ class Filter(Protocol):
 
 def measured_again(kind: Filter, z: Array, x: Array, is_new: Mask) -> Array:
     """z once x replaces the reading, with no step between. An episode that `is_new` starts from x."""
-    return np.where(is_new[..., None], kind.start(x), np.concatenate([x, z[..., x.shape[-1] :]], axis=-1))
+    return restarted(kind, np.concatenate([x, z[..., x.shape[-1] :]], axis=-1), x, is_new)
+
+
+def restarted(kind: Filter, z: Array, x: Array, where: Mask) -> Array:
+    """z with the plants in `where` started afresh at x. Starting may take a search, so no others are."""
+    if x.ndim == 1:
+        return kind.start(x) if where else z
+    if where.any():
+        z = z.copy()
+        z[where] = kind.start(x[where])
+    return z
+
+
+class Retreat(Protocol):
+    """How a kind of filter gives up room after breaches. z is the filter state."""
+
+    @property
+    def share(self) -> float:
+        """The share of the way from the operating point to each edge that is given up."""
+        ...
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether a step that fits the model need not be shown."""
+        ...
+
+    def observe(self, z: Array, u: Array, z_next: Array, unexplained: Mask, moved: Mask) -> None: ...
+
+    def contains(self, z: Array) -> Mask:
+        """Whether z is in the smaller safe set."""
+        ...
+
+    def filtered(self, z: Array, u: Array) -> tuple[Array, Array]:
+        """`Filter.act`, for the smaller safe set."""
+        ...
+
+
+class CoreRetreat:
+    """The `Retreat` of a filter whose safe set is its core's."""
+
+    def __init__(self, kind: Filter, risk: float | None) -> None:
+        self._kind, self._back_off = kind, BackOff(kind.convex, risk)
+
+    @property
+    def share(self) -> float:
+        return self._back_off.share
+
+    @property
+    def is_idle(self) -> bool:
+        return self._back_off.is_idle
+
+    def observe(self, z: Array, u: Array, z_next: Array, unexplained: Mask, moved: Mask) -> None:
+        self._back_off.observe(self._kind.core_state(z), u, self._kind.core_state(z_next), unexplained, moved)
+
+    def contains(self, z: Array) -> Mask:
+        return self._back_off.contains(self._kind.core_state(z))
+
+    def filtered(self, z: Array, u: Array) -> tuple[Array, Array]:
+        return self._kind.act(z, self._back_off.act(self._kind.core_state(z), u))

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from safe_init._util.arrays import Array
-from safe_init.sets.constraints import Constraints
+from safe_init.sets.angles import Angles
 
 
 class ViolationCheck:
     """A limit that involves the action is on the state that the action met; the others, on the new state."""
 
-    def __init__(self, constraints: Constraints) -> None:
+    def __init__(self, angles: Angles) -> None:
+        constraints, self._wrap = angles.constraints, angles.wrap if angles.indices else None
         C, D = constraints.C, constraints.D
         self._constraints, self._on_action = constraints, np.count_nonzero(D, axis=1) > 0
         # Over (x, u, x⁺, 1), with a row that always holds, so that there is one.
@@ -21,10 +22,14 @@ class ViolationCheck:
 
     def check(self, x: Array, u: Array, x_next: Array) -> Any:
         """For one step or a batch. A new state that holds NaN counts as a violation."""
+        if self._wrap:
+            x, x_next = self._wrap(x), self._wrap(x_next)
         # Nearly every step is far from overflow and keeps the limits, which one product shows.
         if x.ndim == 1 and hypot(*(step := [*x.tolist(), *u.tolist(), *x_next.tolist(), 1.0])) < 1e100:
             excess = self._excess.dot(step)
-            return excess.item(excess.argmax()) > 0
+            return excess.item(excess.argmax()) > 0 or (
+                bool(self._constraints.zones) and not self._constraints.is_clear(x_next)
+            )
         with np.errstate(invalid="ignore", over="ignore"):
             broken = (self._constraints.slack(x, u) < 0) & self._on_action
             return broken.any(axis=-1) | ~self._constraints.contains(x_next)

@@ -8,7 +8,7 @@ the state to the action is kept for the present reading, and does need one. A sl
 import numpy as np
 
 from safe_init._util.arrays import Array
-from safe_init.learning.learner import Learner
+from safe_init.learning.normalized_data import NormalizedData
 from safe_init.learning.order_statistics import gaussian_quantile
 from safe_init.learning.structure import MATERIAL
 from safe_init.models.lags import Lags
@@ -20,12 +20,14 @@ _SHORTEST_RUN, _FEWEST_ROWS = 8, 200
 _LARGEST_AMBIGUOUS = 0.1
 
 
-def sensor_error(learner: Learner, lags: Lags, constraints: Constraints, risk: float | None) -> Array:
+def sensor_error(
+    data: NormalizedData, errors: Array, lags: Lags, constraints: Constraints, risk: float | None
+) -> Array:
     """A bound for each measured state, in the plant's units; zero where the rows show no such error."""
-    data, n, size = learner.data, len(lags.states), lags.n_states
+    n, size = len(lags.states), lags.n_states
     links = data.trajectories
     rows = links.order[np.bincount(links.episode)[links.episode[links.order]] >= _SHORTEST_RUN]
-    if len(rows) < _FEWEST_ROWS or learner.errors[:, :n].std(axis=0).max() < MATERIAL / 3:
+    if len(rows) < _FEWEST_ROWS or errors[:, :n].std(axis=0).max() < MATERIAL / 3:
         return np.zeros(n)
     from safe_init.learning.kalman import LaggedStep, fit_noise  # Numba is slow to import.
 
@@ -34,7 +36,7 @@ def sensor_error(learner: Learner, lags: Lags, constraints: Constraints, risk: f
     scale = data.scale[[column for column, _ in lags.entries[:size]]]
     A = np.eye(n, size) + slopes / data.scale[:size] @ to_columns * scale
     step = LaggedStep(A, lags.entries[:size])
-    levels = fit_noise(learner.errors[rows, :n], step, links.time_within(rows), None, thorough=True)
+    levels = fit_noise(errors[rows, :n], step, links.time_within(rows), None, thorough=True)
     bound = gaussian_quantile(risk) * levels.at_most(len(rows)).slow
     # An error that outlasts the plant's own response looks just like a slow disturbance, which w̄ covers.
     is_ambiguous = levels.pole > [step.alone(state).A.sum() for state in range(n)]

@@ -83,6 +83,8 @@ class LureModel:
             raise BadData(f"A model needs at least one state and one input, but B has shape {B.shape}.")
         if region is not None:
             region.require_sizes(n, m, "the model")
+            if region.zones:
+                raise BadData("A model's region must be convex, so it cannot have a keep-out zone.")
         Cq, Dq = channel_arguments(Cq, Dq, channels, n, m)
         freeze(
             self,

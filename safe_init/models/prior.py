@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from safe_init._util.arrays import Array, freeze, matrix, numbers
+from safe_init._util.arrays import Array, freeze, matrix, numbers, sizes
 from safe_init.errors import BadData
 
 PerChannel = ArrayLike | Sequence[ArrayLike]
@@ -30,9 +30,11 @@ class Prior:
             of u is as good as the logged ones. A complete prior says this too.
         starts_at_rest: that every episode starts with the plant standing still under u_eq, however the
             log's runs begin. It matters only where a speed is not measured, or an action is delayed.
+        curvature: for a predictive certificate, a bound on how fast the plant's slope may change beyond the
+            rows: by this share of itself over one half-range of the rows. The default is 0.2.
 
     Raises:
-        BadData: a matrix is malformed, or a flag is not True or False.
+        BadData: a matrix is malformed, a flag is not True or False, or the curvature is negative.
 
     Example:
         >>> pendulum = Prior(G=[0, 1], Cq=[1, 0], instant_input=True)  # sin(angle) drives the speed.
@@ -48,6 +50,7 @@ class Prior:
     control_affine: bool = False
     instant_input: bool = False
     starts_at_rest: bool = False
+    curvature: float | None = None
 
     def __init__(
         self,
@@ -60,7 +63,10 @@ class Prior:
         control_affine: bool = False,
         instant_input: bool = False,
         starts_at_rest: bool = False,
+        curvature: float | None = None,
     ) -> None:
+        if curvature is not None:
+            freeze(self, curvature=float(sizes("curvature", curvature, 1)[0]))
         flags = {
             "control_affine": control_affine,
             "instant_input": instant_input,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import secrets
 import warnings
+from collections.abc import Sequence
 from numbers import Integral
 from typing import Literal
 
@@ -13,6 +14,7 @@ from threadpoolctl import threadpool_limits
 from tqdm.auto import tqdm
 
 from safe_init._util.arrays import Array, share, sizes, vector
+from safe_init._util.text import listing
 from safe_init.certificate import Certificate
 from safe_init.data.archive import Archive
 from safe_init.errors import BadData, SmallSafeSetWarning
@@ -39,6 +41,8 @@ def certify(
     sensor_error: ArrayLike | None = None,
     memory: bool | None = None,
     rate_limit: ArrayLike | None = None,
+    predictive: bool | None = None,
+    angles: Sequence[int | str] = (),
     method: str = "auto",
     beta: float = 1e-4,
     seed: int | None = 0,
@@ -62,6 +66,10 @@ def certify(
             actions change. By default it does where safety needs that, or where it is refused without.
             True also uses memory wherever it gives more room, and False never does.
         rate_limit: the most that each action may change in one step; infinite for one that is free.
+        predictive: whether the filter verifies a backup plan at each step, with a nonlinear model, in place
+            of keeping to one convex set. By default it does where angles, keep-out zones or discrete actions
+            need that. If 0 is no rest point then, the default `x_eq` is "auto".
+        angles: the indices or names of the states that wrap at 2π. They may have infinite limits.
         method: "paper" runs the paper as printed, for reproduction only.
         beta: a smaller value bounds the nonlinearity more cautiously.
         seed: for the learner's own sampling. The same input and seed give the same certificate.
@@ -100,6 +108,13 @@ def certify(
         )
     if memory and method == "paper":
         raise BadData("method='paper' has no memory.")
+    turning = _angle_indices(angles, archive.state_names)
+    is_predictive = _is_predictive(predictive, turning, constraints, archive, method)
+    if is_predictive and (memory or np.isfinite(changes).any()):
+        raise BadData(
+            "A predictive certificate, which angles, keep-out zones and discrete actions need, has no "
+            "memory. So it cannot go with memory=True or a rate_limit."
+        )
 
     # The matrices are small, so more threads only slow them down.
     with (
@@ -121,9 +136,44 @@ def certify(
             seed=seed,
             tick=progress.update,
         )
-        certificate = by_paper(request) if method == "paper" else by_default(request)
+        if is_predictive:
+            from safe_init.pipeline.predictive import by_prediction  # Numba is slow to import.
+
+            certificate = by_prediction(request, turning, may_move=x_eq is None and u_eq is None)
+        else:
+            certificate = by_paper(request) if method == "paper" else by_default(request)
     _warn_if_tiny(certificate)
     return certificate
+
+
+def _angle_indices(angles: Sequence[int | str], names: tuple[str, ...]) -> tuple[int, ...]:
+    indices = set()
+    for angle in angles if isinstance(angles, list | tuple | range | np.ndarray) else [angles]:
+        if isinstance(angle, str) and names.count(angle) == 1:
+            indices.add(names.index(angle))
+        elif isinstance(angle, Integral) and not isinstance(angle, bool) and 0 <= int(angle) < len(names):
+            indices.add(int(angle))
+        else:
+            raise BadData(
+                f"angles must list states, by index from 0 or by name, but holds {angle!r:.200}. The states "
+                f"are {listing(names)}."
+            )
+    return tuple(sorted(indices))
+
+
+def _is_predictive(
+    predictive: object, angles: tuple[int, ...], constraints: Constraints, archive: Archive, method: str
+) -> bool:
+    if not (predictive is None or isinstance(predictive, bool | np.bool_)):
+        raise BadData(f"predictive must be None, True or False, but is {predictive!r}.")
+    needs = {"angles": angles, "keep-out zones": constraints.zones, "discrete actions": archive.is_discrete}
+    need = next((name for name, given in needs.items() if given), None)
+    if need and (method == "paper" or not (predictive is None or predictive)):
+        option = "method='paper'" if method == "paper" else "predictive=False"
+        raise BadData(f"Only a predictive certificate can have {need}, so they cannot go with {option}.")
+    if predictive and method == "paper":
+        raise BadData("method='paper' has no predictive filter.")
+    return bool(predictive or need)
 
 
 def _warn_if_tiny(certificate: Certificate) -> None:

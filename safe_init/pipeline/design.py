@@ -58,6 +58,11 @@ def design(
     n, m = model.B.shape
     require_supported_size(n, m)
     constraints.require_sizes(n, m, "the model")
+    if constraints.zones:
+        raise BadData(
+            "design makes one convex safe set, which cannot go round a keep-out zone. Simulate the model, "
+            "and pass those steps to certify; or leave the zone out with a linear limit."
+        )
     if not len(model.within_region(constraints).b):
         raise BadData("The constraints limit nothing: give at least one finite limit.")
     names = model.default_names

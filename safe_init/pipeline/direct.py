@@ -158,7 +158,9 @@ class DirectDesign:
 
     @cached_property
     def _sensor_error(self) -> Array:
-        return sensor.sensor_error(self.learner, self.lags, self._request.constraints, self._request.risk)
+        return sensor.sensor_error(
+            self.learner.data, self.learner.errors, self.lags, self._request.constraints, self._request.risk
+        )
 
     def _rest_point_that_works(self) -> str | None:
         try:

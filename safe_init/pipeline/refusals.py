@@ -48,4 +48,6 @@ def edge_refusal(data: NormalizedData, edge: Edge) -> str:
             "Log the angle so that it wraps far from there: about 0, that is "
             f"({name} + {half:.6g}) % {edge.period:.6g} - {half:.6g}."
         )
+        in_radians = "" if np.isclose(half, np.pi) else "log it in radians and "
+        advice += f" Or {in_radians}pass angles=[{name!r}], which lets it wrap anywhere."
     return f"The next state jumps: {describe_edge(data, edge)}. That leaves no room for x_eq. {advice}"

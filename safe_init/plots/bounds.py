@@ -8,6 +8,7 @@ from safe_init.certificate import Certificate
 from safe_init.data.archive import Archive
 from safe_init.errors import BadData
 from safe_init.plots import style
+from safe_init.plots.predictive import plot_local_errors
 from safe_init.plots.residuals import column_names, covered_steps, predicting_core, residual_bounds
 from safe_init.sets.ellipsoid import from_unit_ball, half_widths
 
@@ -71,7 +72,8 @@ def plot_disturbance(
 
     With memory, each step is predicted from the rows before it. With an observer the residual is the
     innovation, which has the sensor's noise in it. Its bound is a tilted box, so a point within this band may
-    still be outside the model.
+    still be outside the model. A predictive certificate's bound differs from place to place, so its steps are
+    sorted by that.
 
     Args:
         certificate: Whose bound to draw.
@@ -92,6 +94,9 @@ def plot_disturbance(
     """
     model = predicting_core(certificate).model
     j = style.position("state", state, certificate.state_names)
+    if certificate.predictive is not None:
+        style.check_sizes(certificate, archive)
+        return plot_local_errors(certificate, archive, j, style.axes_or_new(ax))
     ax, steps = style.axes_or_new(ax), covered_steps(certificate, archive)
     if steps is not None:
         residual = steps.residual[:, j]

@@ -10,6 +10,7 @@ from safe_init.certificate import Certificate
 from safe_init.data.archive import Archive
 from safe_init.errors import BadData
 from safe_init.plots import style
+from safe_init.plots.predictive import plot_planned_set
 from safe_init.plots.projections import project_by_search, project_ellipsoid, project_polytope, ray_lengths
 from safe_init.sets.ellipsoid import from_unit_ball
 
@@ -29,6 +30,7 @@ def plot_safe_set(
     A point inside a projection is safe for some values of the other states, not for all. If the two states
     move nearly as one, as a signal and its lagged copy do, the vertical axis is their difference. A plant
     with one state is drawn against its first action. With memory, the sets are those of an episode's start.
+    A predictive certificate's safe set is tested on a grid, with the other states at `x_eq`.
 
     Args:
         certificate: Whose sets to draw.
@@ -48,11 +50,15 @@ def plot_safe_set(
         'Safe set'
     """
     style.check_sizes(certificate, archive)
+    if certificate.n_states == 1 and certificate.predictive is not None:
+        return plot_planned_set(certificate, archive, [0, 1], style.axes_or_new(ax))
     if certificate.n_states == 1:
         return _plot_one_state(certificate, archive, style.axes_or_new(ax))
     picked = [style.position("state", state, certificate.state_names) for state in states]
     if len(picked) != 2 or picked[0] == picked[1]:
         raise BadData(f"states must be two different states, but is {states!r}.")
+    if certificate.predictive is not None:
+        return plot_planned_set(certificate, archive, picked, style.axes_or_new(ax))
     ax, root = style.axes_or_new(ax), from_unit_ball(certificate.at_start.P)
     view, labels = _view(certificate, root, *picked)
     centre = view @ certificate.x_eq

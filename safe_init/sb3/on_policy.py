@@ -3,7 +3,11 @@
 from typing import Any
 
 import torch
-from stable_baselines3.common.distributions import Distribution, StateDependentNoiseDistribution
+from stable_baselines3.common.distributions import (
+    CategoricalDistribution,
+    Distribution,
+    StateDependentNoiseDistribution,
+)
 from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.type_aliases import PyTorchObs
 
@@ -12,9 +16,14 @@ from safe_init.sb3.hooks import install
 from safe_init.sb3.seed import SeedAction, WarmStart
 from safe_init.sb3.warm_up import WarmUp
 
+# With two levels, this gives the other one a chance of 12% or more. Less is too certain to learn from.
+LEAST_STD_IN_LEVELS = 0.5
+
 
 class SeededActorCriticPolicy(ActorCriticPolicy):
     """The policy of PPO and A2C: a Gaussian around the certified action plus a learned residual.
+
+    Discrete actions get a categorical distribution, whose most likely action is the certified one.
 
     `seed_agent` chooses this class. Name it yourself only to load a policy that was saved on its own.
 
@@ -48,7 +57,7 @@ class SeededActorCriticPolicy(ActorCriticPolicy):
         std = self.seed_action.std * (1.0 if self.squash_output else self.seed_action.half_range)
         if isinstance(self.action_dist, StateDependentNoiseDistribution):
             self.action_dist = normalize_sde(self.action_dist, self.log_std, seed, std)
-        elif seed.sets_log_std:
+        elif seed.sets_log_std and not isinstance(self.action_dist, CategoricalDistribution):
             self.log_std.data.copy_(std.log())
 
     def forward(
@@ -68,6 +77,8 @@ class SeededActorCriticPolicy(ActorCriticPolicy):
         return super().get_distribution(obs)
 
     def _get_action_dist_from_latent(self, latent_pi: torch.Tensor) -> Distribution:
+        if isinstance(self.action_dist, CategoricalDistribution):
+            return self.action_dist.proba_distribution(self._logits(latent_pi))
         seed, log_std = self.seed_action, self.log_std
         # Scaled by the noise, so that a gradient step gives about the same KL divergence as a plain agent's.
         residual = seed.std * self.action_net(latent_pi)
@@ -80,6 +91,14 @@ class SeededActorCriticPolicy(ActorCriticPolicy):
         if self.use_sde:
             return self.action_dist.proba_distribution(mean, log_std, latent_pi)
         return self.action_dist.proba_distribution(mean, log_std)
+
+    def _logits(self, latent_pi: torch.Tensor) -> torch.Tensor:
+        """A Gaussian's log density at each level, about the certified action, plus a learned residual."""
+        seed, residual = self.seed_action, self.action_net(latent_pi)
+        levels = torch.linspace(-1, 1, residual.shape[-1], device=residual.device)
+        std = (seed.half_range * seed.std).clamp(min=LEAST_STD_IN_LEVELS)
+        start = -0.5 * ((levels - seed(self._observation)) * seed.half_range / std) ** 2
+        return start.float() + (residual.detach() if self.warm_up.actor_frozen else residual)
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
         return super()._get_constructor_parameters() | {

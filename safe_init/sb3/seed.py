@@ -23,7 +23,7 @@ from safe_init.sb3.normalization import Normalization
 from safe_init.sb3.owner import Owner
 from safe_init.wrappers.signals import StateReader
 
-FORMAT = 2  # Of a saved `WarmStart`. Format 1 lacks `normalizes_sde`.
+FORMAT = 2  # Of a saved `WarmStart`. Format 1 lacks `normalizes_sde` and `angles`.
 # tanh never reaches ±1, so a squashed policy starts this far inside. Closer is more exact, but learns slower.
 TANH_MARGIN = 1e-4
 
@@ -50,6 +50,7 @@ class WarmStart:
     critic_warmup: int
     scale_entropy: bool  # Whether SAC's entropy coefficient starts from the rewards' standard deviation.
     shielded: bool
+    angles: tuple[int, ...] = ()  # The states that wrap at 2π.
 
     def __reduce__(self) -> tuple[Any, ...]:
         # `policy.save` uses plain pickle, which cannot store a lambda.
@@ -73,7 +74,7 @@ class SeedAction(nn.Module):
     half_range: torch.Tensor
     std: torch.Tensor
 
-    def __init__(self, seed: WarmStart, action_space: spaces.Box) -> None:
+    def __init__(self, seed: WarmStart, action_space: spaces.Box | spaces.Discrete) -> None:
         super().__init__()
         self.seed = seed
         self.owner = Owner()
@@ -83,7 +84,11 @@ class SeedAction(nn.Module):
             if seed.normalized
             else None
         )
-        low, high = (torch.tensor(end.ravel()).double() for end in (action_space.low, action_space.high))
+        if isinstance(action_space, spaces.Discrete):
+            ends: Any = action_space.start, action_space.start + action_space.n - 1
+        else:
+            ends = action_space.low, action_space.high
+        low, high = (torch.tensor(np.ravel(end)).double() for end in ends)
         self.register_buffer("middle", (high + low) / 2)
         self.register_buffer("half_range", (high - low) / 2)
         self.register_buffer("std", torch.tensor(seed.std))
@@ -105,7 +110,7 @@ class SeedAction(nn.Module):
         (observation,) = arguments
         if self.normalization is not None:
             return self.normalization.clip(observation)
-        deviation = observation.reshape(observation.shape[0], -1) - self.feedback.x_eq
+        deviation = self.feedback.deviation(observation.reshape(observation.shape[0], -1))
         return (deviation / deviation.new_tensor(self.seed.extent)).float()
 
     def _states(self, observation: PyTorchObs) -> torch.Tensor:

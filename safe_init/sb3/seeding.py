@@ -94,6 +94,10 @@ def seed_agent(
     if not isinstance(env, gym.Env | VecEnv):
         raise BadData(f"SB3 trains on a Gymnasium environment or on its own VecEnv, not on {env!r}.")
     check_seedable(env, certificate)
+    if certificate.is_discrete and family not in (PPO, A2C):
+        raise BadData(f"{algorithm.__name__} needs continuous actions. For discrete ones, seed PPO or A2C.")
+    if isinstance(env.action_space, spaces.Discrete) and env.action_space.start:
+        raise BadData(f"SB3 numbers discrete actions from 0, so it cannot act in {env.action_space}.")
     if shield:
         check_same_shield(env, certificate)
     adds_shield = shield and not is_shielded(env)
@@ -121,9 +125,7 @@ def seed_agent(
         std=std.tolist(),
         sets_log_std="log_std_init" not in policy_kwargs,
         normalizes_sde=True,
-        extent=half_widths(certificate.at_start.P).tolist()
-        if sees_state and policy in (None, "MlpPolicy")
-        else None,
+        extent=_extent(certificate).tolist() if sees_state and policy in (None, "MlpPolicy") else None,
         raw_space=raw_space,
         state=state,
         normalized=normalizer is not None,
@@ -132,6 +134,7 @@ def seed_agent(
         critic_warmup=_warmup(family, env, kwargs) if critic_warmup is None else int(critic_warmup),
         scale_entropy=family is SAC and "ent_coef" not in kwargs,
         shielded=shield or is_shielded(env),
+        angles=certificate.angles.indices,
     )
     if family is SAC:  # A first value, until some rewards have been seen.
         kwargs.setdefault("ent_coef", "auto_0.01")
@@ -141,6 +144,13 @@ def seed_agent(
     if adds_shield:
         env = _shielded(env, certificate, state, penalty)
     return algorithm(policy_class, env, policy_kwargs=policy_kwargs, **kwargs)
+
+
+def _extent(certificate: Certificate) -> np.ndarray:
+    """About how far the safe set reaches in each state."""
+    if certificate.predictive is None:
+        return half_widths(certificate.at_start.P)
+    return certificate.predictive.model.scale[: certificate.n_states]
 
 
 def _family(algorithm: object) -> type[BaseAlgorithm]:

@@ -55,6 +55,8 @@ class ResidualAction(CertifiedWrapper):
             )
         certificate = from_spec(certificate)
         check_seedable(env, certificate)
+        if certificate.is_discrete:
+            raise BadData("ResidualAction adds to a continuous action. For discrete ones, use seed_agent.")
         self._actuator = actuator = Actuator(env)
         self._reader = StateReader(state_map(env, state), env.observation_space, certificate.n_states)
         self.scale = sizes("scale", actuator.high - actuator.low if scale is None else scale, actuator.size)

@@ -21,8 +21,9 @@ class SafePolicy:
     """A policy, with each action replaced by the nearest safe one. A saved agent does not carry its shield.
 
     With a certificate that has no memory, the filter takes unrelated observations in any order and any batch
-    size, and so checks no steps. With memory, calls are consecutive steps until `reset`, and each is checked.
-    Outside the safe set, the policy gives the recovering action, and warns once.
+    size, and so checks no steps. With memory, or a predictive certificate, calls are consecutive steps until
+    `reset`, and each is checked. Outside the safe set, the policy gives the recovering action, and warns
+    once.
 
     Args:
         predict: maps an observation, or a batch, to actions in the certified units, or to SB3's pair of
@@ -111,7 +112,8 @@ class SafePolicy:
         m = self.certificate.n_inputs
         u: np.ndarray
         is_single = action.size == m and isinstance(observation, np.ndarray) and observation.ndim == 1
-        if action.ndim > 1 and action.size == len(action) * m and not is_single:
+        is_table = action.ndim > 1 or (action.ndim == 1 and self.certificate.is_discrete)
+        if is_table and action.size == len(action) * m and not is_single:
             x, u = self._reader.batch(observation, len(action)), action.reshape(-1, m)
         elif action.size == m:
             x, u = self._reader.one(observation), action.reshape(m)
@@ -120,6 +122,8 @@ class SafePolicy:
                 f"predict must return {m} numbers for an observation, but gave shape {action.shape}."
             )
         safe = self._filter(x, u, kwargs.get("episode_start")).reshape(action.shape or (1,))
+        if self.certificate.is_discrete:
+            return safe.astype(np.int64).reshape(action.shape)[()]
         if action.dtype != np.float32:
             return safe
         check_float32(self.certificate)
@@ -143,7 +147,7 @@ class SafePolicy:
 
     def _filter(self, x: Array, u: Array, episode_start: ArrayLike | None) -> Array:
         safety, starts = self.safety_filter, None
-        if self.certificate.has_memory:
+        if self.certificate.has_memory or self.certificate.predictive:
             given = None if episode_start is None else np.atleast_1d(episode_start).astype(bool)
             starts = self._episode_start if given is None else self._with_starts("episode_start", given)
         if starts is None or starts.all():

@@ -17,7 +17,7 @@ def check_seedable(env: Any, certificate: Certificate) -> None:
     require_certificate(certificate)
     actuator, space, names = Actuator(env), single_space(env, "action_space"), classes_in(env)
     check_recorded_layer(actuator, certificate)
-    if not (space.is_bounded() and (actuator.low < actuator.high).all()):  # type: ignore[attr-defined]
+    if not ((actuator.is_discrete or space.is_bounded()) and (actuator.low < actuator.high).all()):  # type: ignore[attr-defined]
         raise BadData(f"A seeded agent needs finite action bounds, low below high, not {space}.")
     if "NormalizeObservation" in names:
         raise BadData(
@@ -46,7 +46,8 @@ def check_same_shield(env: Any, certificate: Certificate) -> None:
     def promise(source: Certificate) -> list[Any]:
         document = to_document(source)
         return [
-            document.get(key) for key in ("model", "constraints", "sensor_error", "P", "polytope", "memory")
+            document.get(key)
+            for key in ("model", "constraints", "sensor_error", "P", "polytope", "memory", "predictive")
         ]
 
     others = [other for other in of_shields(env, "certificate") if other is not certificate]

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from gymnasium.spaces import Box, Space
+from gymnasium.spaces import Box, Discrete, Space
 from gymnasium.vector import VectorEnv, VectorWrapper
 
 from safe_init._util.arrays import Array
@@ -69,14 +69,19 @@ class Actuator:
 
     def __init__(self, env: Any) -> None:
         space = single_space(env, "action_space")
-        if not isinstance(space, Box) or space.dtype not in (np.float32, np.float64):
-            kind = "has too little precision" if space.dtype == np.float16 else "is discrete or composite"
+        if isinstance(space, Discrete):
+            bounds: tuple[Any, Any] = space.start, space.start + space.n - 1
+        elif isinstance(space, Box) and space.dtype in (np.float32, np.float64):
+            bounds = _executable_bounds(env, space)
+        else:
+            kind = "has too little precision" if space.dtype == np.float16 else "is not supported"
             raise BadData(
-                f"The action space {space} {kind}. Certified policies need continuous actions: "
-                "a Box of float32 or float64."
+                f"The action space {space} {kind}. Certified policies need continuous actions, in a Box of "
+                "float32 or float64, or the levels of one input, in a Discrete."
             )
-        self.shape, self.dtype, self.size = space.shape, space.dtype, space.low.size
-        self.low, self.high = (np.ravel(bound).astype(np.float64) for bound in _executable_bounds(env, space))
+        self.low, self.high = (np.ravel(bound).astype(np.float64) for bound in bounds)
+        self.shape, self.dtype, self.size = space.shape or (), np.dtype(space.dtype), len(self.low)
+        self.is_discrete = isinstance(space, Discrete)
         self.width = np.nan_to_num(self.high - self.low, posinf=1.0)  # Taken as 1 where it is unbounded.
 
     def read(self, action: Any, *batch: int) -> Array:
@@ -89,6 +94,8 @@ class Actuator:
 
     def write(self, u: Array) -> np.ndarray:
         """`u` as a new array of the action space's type and shape."""
+        if self.is_discrete:  # One action is a NumPy integer, which can be a key or an index.
+            return np.rint(u[..., 0]).astype(self.dtype)[()]
         cast = u.astype(self.dtype)
         return cast if len(self.shape) == 1 else cast.reshape(u.shape[:-1] + self.shape)
 

@@ -165,7 +165,10 @@ def test_bad_config(run, config, cause):
     ],
 )
 def test_the_config_covers_every_option(table, function, given_elsewhere):
-    assert set(table.model_fields) == set(inspect.signature(function).parameters) - given_elsewhere
+    assert (
+        set(table.model_fields) - {"discrete"}
+        == set(inspect.signature(function).parameters) - given_elsewhere
+    )
 
 
 def test_values_by_name_reach_the_right_columns(tmp_path):

@@ -102,7 +102,7 @@ def test_format_1_stays_readable():
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"version": 2}, "format 2.*upgrade"),
+        ({"version": 3}, "format 3.*upgrade"),
         ({"format": "other"}, "read_log"),
         ({"u": np.zeros(7)}, "damaged.*shapes"),
         ({"u": np.array([{}], dtype=object)}, "pickle"),

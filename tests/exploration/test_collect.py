@@ -153,7 +153,11 @@ def test_a_policy_takes_the_place_of_the_excitation(pack):
 @pytest.mark.parametrize(
     ("make", "arguments", "cause"),
     [
-        (lambda: gym.make("CartPole-v1"), {}, "discrete"),
+        (
+            lambda: gym.wrappers.DiscretizeAction(gym.make("Pendulum-v1"), 3, multidiscrete=True),
+            {},
+            "not supported",
+        ),
         (lambda: gym.make_vec("Pendulum-v1", 2), {}, "one Gymnasium environment"),
         (lambda: gym.make("Pendulum-v1"), {"within": UPRIGHT}, "3 entries.*state="),
         (lambda: unstable(1, bound=np.inf), {}, "finite range"),

@@ -44,7 +44,7 @@ class TransitionBuffer:
         nothing shows which. A shield beneath reports what it executes, so it gets the proposal as it is.
         """
         proposed = self.actuator.read(action, *batch)
-        u = self.actuator.clip(proposed)
+        u = self.actuator.clip(np.rint(proposed) if self.actuator.is_discrete else proposed)
         if self._shielded or (u == proposed).all():
             return action, u
         action = self.actuator.write(u)
@@ -71,6 +71,7 @@ class TransitionBuffer:
             action_names=self._action_names,
             dt=self._dt,
             action_bounds=(self.actuator.low, self.actuator.high),
+            is_discrete=self.actuator.is_discrete,
             skipped=self._unmeasured + int((~finite).sum()),
         )
 

@@ -56,7 +56,7 @@ class RecordArchive(SingleRecordArchive):
         state: the map from one observation to the state. By default, the identity.
 
     Raises:
-        BadData: the actions are not continuous, or a wrapper in `env` hides the plant.
+        BadData: the action space is neither a Box nor a Discrete, or a wrapper in `env` hides the plant.
 
     Example:
         >>> env = RecordArchive(gym.make("Pendulum-v1"))

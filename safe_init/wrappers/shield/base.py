@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from safe_init._util.arrays import Array, sizes
+from safe_init._util.arrays import Array, Mask, sizes
 from safe_init.certificate import Certificate
 from safe_init.certificate.safety_filter import OnBreach, SafetyFilter
 from safe_init.wrappers.layers import check_layers
@@ -51,6 +51,25 @@ class ShieldBase:
             "episodes": self._starts.episodes,
             "redraws": self._starts.redraws,
         }
+
+    def action_masks(self) -> Mask:
+        """Which discrete actions the shield would let through now, as sb3-contrib's MaskablePPO asks.
+
+        Returns:
+            A truth value for each action, or a row of them for each copy. At least one is true.
+
+        Raises:
+            BadData: the actions are not discrete, or there was no reset.
+
+        Example:
+            >>> import gymnasium as gym
+            >>> env = gym.make("lure_envs:Lure/Cubic-v0")
+            >>> designed = si.design(env.unwrapped.true_model, env.unwrapped.constraints, alpha=0.99)
+            >>> si.Shield(env, designed).action_masks()
+            Traceback (most recent call last):
+            safe_init.errors.BadData: Only discrete actions have a mask, and these are continuous.
+        """
+        return self.safety_filter.action_masks()
 
     def _safe_action(self, action: Any, *batch: int) -> np.ndarray:
         """The filtered action, in the type and shape that the plant takes."""

@@ -62,6 +62,12 @@ def check_recorded_layer(actuator: Actuator, certificate: Certificate) -> None:
             f"The environment's actions have {actuator.size} entries, "
             f"but the certificate's have {certificate.n_inputs}."
         )
+    if actuator.is_discrete != certificate.is_discrete:
+        own, other = ("discrete", "continuous") if actuator.is_discrete else ("continuous", "discrete")
+        raise BadData(
+            f"The environment's actions are {own}, but the certificate is for {other} ones, and its proof "
+            "does not carry over. Certify an archive that was recorded from this environment."
+        )
     recorded, bounds = certificate.action_bounds, (actuator.low, actuator.high)
     if recorded is not None and not np.allclose(recorded, bounds, rtol=_ROUNDING, atol=0):
         raise BadData(

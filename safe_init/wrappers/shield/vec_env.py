@@ -45,9 +45,16 @@ class VecShield(BatchShield, VecForm):
         return observations
 
     def env_method(self, method_name: str, *args: Any, indices: Any = None, **kwargs: Any) -> list[Any]:
+        if method_name == "action_masks" and self.certificate.is_discrete:
+            masks = self.action_masks()
+            return [masks[i] for i in self._get_indices(indices)]
         if method_name in ("reset", "step"):
             self._copies.forget()
         return self.venv.env_method(method_name, *args, indices=indices, **kwargs)
+
+    def has_attr(self, attr_name: str) -> bool:
+        """MaskablePPO asks this before it calls `env_method("action_masks")`."""
+        return (attr_name == "action_masks" and self.certificate.is_discrete) or self.venv.has_attr(attr_name)
 
     def step_async(self, actions: np.ndarray) -> None:
         self.venv.step_async(self._safe_actions(actions))

@@ -178,8 +178,10 @@ def test_no_row_bridges_a_step_that_raised():
 @pytest.mark.parametrize(
     ("make", "cause"),
     [
-        (lambda: gym.make("CartPole-v1"), "discrete"),
-        (lambda: gym.make_vec("CartPole-v1", 2), "discrete"),
+        (
+            lambda: gym.wrappers.DiscretizeAction(gym.make("Pendulum-v1"), 3, multidiscrete=True),
+            "not supported",
+        ),
         (lambda: "Pendulum-v1", "needs a Gymnasium environment"),
         (labelled, "state="),
         (lambda: wrappers.NormalizeObservation(Tank()), "NormalizeObservation"),

@@ -1,0 +1,76 @@
+"""Numba kernels that allocate nothing, are cached on disk, and say so when they must be compiled."""
+
+import hashlib
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+from numba import njit
+from numba.core import event, types
+from numba.core.registry import CPUDispatcher
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Sums may be reordered, so that they vectorise. NaN and infinity keep their meaning, which checks rely on.
+_FAST_MATH = {"reassoc", "contract", "nsz"}
+
+
+class _Kernel(CPUDispatcher):
+    """Compiled once for a call with constants, where Numba would compile a copy for each of their values."""
+
+    def get_call_template(self, args: Any, kws: Any) -> Any:
+        return super().get_call_template(tuple(map(types.unliteral, args)), kws)
+
+
+def entry_point(function: Function) -> Function:
+    """Compile a function of preallocated arrays, for calls from Python."""
+    return _compiled(function, is_inner=False)
+
+
+def kernel(function: Function) -> Function:
+    """The same for one that only compiled code calls. It needs no Python wrapper, which is slow to build."""
+    return _compiled(function, is_inner=True)
+
+
+def inlined(function: Function) -> Function:
+    """The same for one with a single caller. Inlining saves optimising all that it calls once more."""
+    return njit(inline="always")(function)  # type: ignore[return-value]
+
+
+def _compiled(function: Function, is_inner: bool) -> Function:
+    """Numba renews a cached function only when its own file changes, although the kernels that it calls are
+    linked into it. So the cache's name holds a digest of this file and of the kernels that it imports.
+    """
+    imported = {
+        value.digest
+        for value in function.__globals__.values()
+        if hasattr(value, "py_func") and hasattr(value, "digest") and value.__module__ != function.__module__
+    }
+    source = Path(function.__code__.co_filename).read_bytes() + "".join(sorted(imported)).encode()
+    digest = hashlib.sha256(source).hexdigest()[:10]
+    function.__qualname__ += f"_{digest}"
+    # Counting references to the arrays would take longer than the arithmetic.
+    options: Any = {"_nrt": False, "no_cpython_wrapper": is_inner, "no_cfunc_wrapper": True}
+    compiled = njit(cache=True, fastmath=_FAST_MATH, error_model="numpy", **options)(function)
+    compiled.__class__, compiled.digest = _Kernel, digest
+    return compiled  # type: ignore[no-any-return]
+
+
+class _Announcer(event.Listener):
+    has_spoken = False
+
+    def on_start(self, happening: event.Event) -> None:
+        if not self.has_spoken and hasattr(happening.data["dispatcher"], "digest"):
+            self.has_spoken = True
+            print(
+                "safe_init: compiling the predictive filter. That takes about half a minute, and is kept on "
+                "disk for later runs.",
+                file=sys.stderr,
+            )
+
+    def on_end(self, happening: event.Event) -> None:
+        pass
+
+
+event.register("numba:compile", _Announcer())

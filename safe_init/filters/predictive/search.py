@@ -1,0 +1,351 @@
+"""The search for the nearest action that has a verified backup plan.
+
+Its work is bounded. A plan is stored as verified only if `verify_plan` passed it, and where none is found,
+the stored plan goes on. So the search decides how much the agent may do, and never whether that is safe.
+"""
+
+from math import inf, nan
+from typing import NamedTuple
+
+import numpy as np
+
+from safe_init._util.arrays import Array, Mask
+from safe_init._util.kernels import entry_point, inlined, kernel
+from safe_init._util.references import by_reference
+from safe_init.filters.predictive.planner import (
+    COST,
+    IS_PROMISING,
+    Candidate,
+    Objective,
+    backward_pass,
+    enclosing_core,
+    roll_out,
+)
+from safe_init.filters.predictive.state import (
+    IS_VERIFIED,
+    Review,
+    fits_model,
+    follow,
+    is_current,
+    load,
+    planned_action,
+    store,
+)
+from safe_init.filters.predictive.tables import CORE, LENGTH, Cores, Limits
+from safe_init.filters.predictive.tube import Tube, verify_plan
+from safe_init.models.evaluation import Balls, Mean, predict, wrapped
+
+# Rounds of iterative LQR for a proposal, and for a state that has no plan yet. More block less, and cost
+# time.
+_ITERATIONS, _COLD_ITERATIONS = 3, 20
+_STRIDES = (1.0, 0.4, 0.1, 0.02)
+# A round that leaves more than this share of the cost is the last.
+_STALLED = 0.995
+# A state without a plan also tries this many of the first cores, which lie far apart.
+_COLD_TARGETS = 4
+# An unsafe proposal is approached to within 2 to the minus this of the way from a safe action.
+_BISECTIONS = 5
+# Cores nearer to each other than this, in half-ranges of the rows, are taken to be reached the same way.
+_NEAR = 0.5
+
+
+class Search(NamedTuple):
+    """All that a search reads and writes. `limits` and `cores` are the certified ones, less the margins."""
+
+    mean: Mean
+    balls: Balls
+    limits: Limits
+    cores: Cores
+    certified_limits: Limits
+    certified_cores: Cores
+    is_backing_off: bool
+    starts_strictly: bool  # Whether a state without a plan needs one within the margins.
+    objective: Objective
+    tube: Tube
+    review: Review
+    stored: Candidate
+    best: Candidate
+    trial: Candidate
+    spare: Candidate
+    vectors: Array
+
+
+# What `run` can do to each row of z. One entry point is compiled far sooner than several.
+PLAN, ACT, ADVANCE, MASK, JUDGE = range(5)
+
+
+@entry_point
+def run(tables: Search, job: int, z: Array, u: Array, x_next: Array, flags: Mask) -> None:
+    """Do a job for each plant, in place.
+
+    PLAN seeks a plan where there is none for the measured state. ACT replaces each proposal u by the action
+    to execute. ADVANCE takes the step under u to `x_next`. MASK writes which levels are safe to `flags`.
+    JUDGE writes there whether the step from z, which is only a state, fits the model.
+    """
+    s: Search = by_reference(tables)  # type: ignore[call-arg]
+    n = len(tables.limits.periods)
+    for i in range(len(z)):
+        if job == JUDGE:
+            flags[i, 0] = fits_model(s.mean, s.balls, s.limits, s.review, z[i], u[i], x_next[i])
+            continue
+        if job == ADVANCE:
+            holds = follow(s.mean, s.balls, s.limits, s.certified_cores, s.review, z[i], u[i], x_next[i])
+        else:
+            holds = is_current(z[i], n)
+        if not holds:
+            _plan_afresh(s, z[i])
+        if job in (ACT, MASK):
+            load(z[i], s.stored.plan)
+            if s.limits.is_discrete:
+                _choose_level(s, z[i], u[i], job == MASK, flags[i])
+            else:
+                _choose_action(s, z[i], u[i])
+
+
+@inlined
+def _plan_afresh(s: Search, z: Array) -> None:
+    """Store a plan for the measured state: a verified one, or else the best that was found."""
+    n, start, stored = len(s.limits.periods), s.vectors[0], s.stored.plan
+    load(z, stored)
+    for j in range(len(start)):
+        start[j] = z[j] if j < n else nan
+    ends = s.trial.plan.ends
+    ends[CORE], ends[LENGTH] = enclosing_core(s.limits, s.cores, s.objective, start), 0
+    if verify_plan(s.mean, s.balls, s.limits, s.cores, s.tube, z[:n], s.trial.plan, 0):
+        store(s.trial.plan, True, z)
+        return
+    least = inf
+    store(stored, False, z)
+    for target in range(-1, min(_COLD_TARGETS, len(s.cores.points))):
+        if target >= 0:
+            stored.ends[CORE], stored.ends[LENGTH] = target, 0
+        if _attempt(s, z, start, _COLD_ITERATIONS, target < 0, s.starts_strictly):
+            return
+        if s.best.verdict[COST] < least:
+            least = s.best.verdict[COST]
+            store(s.best.plan, False, z)
+
+
+@inlined
+def _choose_action(s: Search, z: Array, u: Array) -> None:
+    n, m, limits = len(s.limits.periods), len(u), s.limits
+    start, safe, unsafe, direction = s.vectors[0], s.vectors[1], s.vectors[2], s.vectors[3]
+    planned_action(limits, s.certified_cores, z, safe[:m])
+    for j in range(n):
+        start[j] = z[j]
+    for a in range(m):
+        wish = u[a] if u[a] == u[a] else safe[a]
+        start[n + a] = unsafe[a] = min(max(wish, limits.action_low[a]), limits.action_high[a])
+    if not _attempt(s, z, start, _ITERATIONS, True, True) and s.best.verdict[COST] < inf:
+        if m > 1:
+            backward_pass(limits, s.cores, s.objective, s.best, s.balls.reach, True)
+            for a in range(m):
+                direction[a] = s.objective.gradient[n + a]
+            _slide(limits, direction, safe, unsafe, start[n:])
+            ends = safe if _quick_attempt(s, z, start) else unsafe
+            for a in range(m):
+                ends[a] = start[n + a]
+        for _ in range(_BISECTIONS):
+            for a in range(m):
+                start[n + a] = (safe[a] + unsafe[a]) / 2
+            ends = safe if _quick_attempt(s, z, start) else unsafe
+            for a in range(m):
+                ends[a] = start[n + a]
+        _retreat(s, z)
+    planned_action(limits, s.certified_cores, z, u)
+
+
+@inlined
+def _choose_level(s: Search, z: Array, u: Array, masks: bool, flags: Mask) -> None:
+    """Try the levels, nearest first. The stored plan's own needs no new plan."""
+    n, low, high = len(s.limits.periods), s.limits.action_low[0], s.limits.action_high[0]
+    start, safe = s.vectors[0], s.vectors[1]
+    planned_action(s.limits, s.certified_cores, z, safe[:1])
+    for j in range(n):
+        start[j] = z[j]
+    has_plan = z[2 * n + IS_VERIFIED] > 0
+    wish = min(max(u[0] if u[0] == u[0] else safe[0], low), high)
+    nearest = np.rint(wish)
+    side = 1 if (wish > nearest or (wish == nearest and safe[0] > nearest)) else -1
+    for turn in range(2 * int(high - low) + 1):
+        start[n] = level = nearest + side * ((turn + 1) // 2) * (1 if turn % 2 else -1)
+        if low <= level <= high:
+            is_planned = has_plan and level == safe[0]
+            passes = (masks and is_planned) or _attempt(s, z, start, _ITERATIONS, True, True)
+            if masks:
+                flags[int(level - low)] = passes or level == safe[0]
+            elif passes:
+                break
+            elif level == safe[0]:
+                _retreat(s, z)
+                break
+    planned_action(s.limits, s.certified_cores, z, u)
+
+
+@kernel
+def _retreat(s: Search, z: Array) -> None:
+    """While backing off, replace a plan that only stays in a core by one that returns within the margins."""
+    n, start = len(s.limits.periods), s.vectors[0]
+    load(z, s.stored.plan)
+    if s.is_backing_off and s.stored.plan.ends[LENGTH] == 0:
+        for j in range(n, len(start)):
+            start[j] = nan
+        _attempt(s, z, start, _COLD_ITERATIONS, True, False)
+
+
+@kernel
+def _slide(limits: Limits, direction: Array, safe: Array, wish: Array, result: Array) -> None:
+    """The action nearest to the wish that goes no further in the direction of harm than the safe one does."""
+    m = len(result)
+    for a in range(m):
+        result[a] = wish[a]
+    for _ in range(m):
+        excess, square = 0.0, 0.0
+        for a in range(m):
+            excess += direction[a] * (result[a] - safe[a])
+            if result[a] != (limits.action_low[a] if direction[a] > 0 else limits.action_high[a]):
+                square += direction[a] ** 2
+        if not (excess > 0 and square > 0):
+            return
+        for a in range(m):
+            moved = result[a] - excess / square * direction[a]
+            result[a] = min(max(moved, limits.action_low[a]), limits.action_high[a])
+
+
+@kernel
+def _attempt(s: Search, z: Array, start: Array, iterations: int, retargets: bool, is_strict: bool) -> bool:
+    """Seek a plan from the point `start`, and store it if it passes. Otherwise `best` holds the cheapest."""
+    n = len(s.limits.periods)
+    if start[n] == start[n] and _stays_in_a_core(s, z, start):
+        return True
+    if retargets:
+        _roll(s, start, s.stored, 0.0, retargets, -1.0, s.trial)
+        if _commit(s, z, s.trial, is_strict):
+            return True
+    _roll(s, start, s.stored, 0.0, False, inf, s.best)
+    if _commit(s, z, s.best, is_strict):
+        return True
+    if not retargets:
+        return _improve(s, z, start, iterations, is_strict)
+    # The cheaper of the two need not be the one that can be mended, if they head for different places.
+    stored_core = s.best.plan.ends[CORE]
+    _roll(s, start, s.stored, 0.0, True, inf, s.spare)
+    is_elsewhere = not _are_near(s, stored_core, s.spare.plan.ends[CORE])
+    if not is_elsewhere:
+        _keep_cheaper(s.spare, s.best)
+    if _improve(s, z, start, iterations, is_strict):
+        return True
+    if is_elsewhere:
+        _copy(s.best, s.trial)
+        _copy(s.spare, s.best)
+        _copy(s.trial, s.spare)
+        if _improve(s, z, start, iterations, is_strict):
+            return True
+        _keep_cheaper(s.spare, s.best)
+    return False
+
+
+@kernel
+def _improve(s: Search, z: Array, start: Array, iterations: int, is_strict: bool) -> bool:
+    """Iterative LQR on `best`, until it passes and is stored."""
+    for _ in range(iterations if s.best.verdict[COST] < inf else 0):
+        before = s.best.verdict[COST]
+        backward_pass(s.limits, s.cores, s.objective, s.best, s.balls.reach, True)
+        for stride in _STRIDES:
+            _roll(s, start, s.best, stride, False, before, s.trial)
+            if _keep_cheaper(s.trial, s.best):
+                if _commit(s, z, s.best, is_strict):
+                    return True
+                break
+        if s.best.verdict[COST] > _STALLED * before:
+            break
+    return False
+
+
+@kernel
+def _are_near(s: Search, core: int, other: int) -> bool:
+    square = 0.0
+    for i in range(len(s.limits.periods)):
+        gap = wrapped(s.cores.points[core, i] - s.cores.points[other, i], s.limits.periods[i])
+        square += s.objective.weights[i] * gap**2
+    return square < _NEAR**2
+
+
+@kernel
+def _quick_attempt(s: Search, z: Array, start: Array) -> bool:
+    """Try the plans that are at hand, without improving on any."""
+    for choice in range(3):
+        _roll(s, start, s.best if choice == 0 else s.stored, 0.0, choice == 2, -1.0, s.trial)
+        if _commit(s, z, s.trial, True):
+            return True
+    return False
+
+
+@inlined
+def _stays_in_a_core(s: Search, z: Array, start: Array) -> bool:
+    """Store the plan of this one step, if that alone ends in a core."""
+    n, plan, after = len(s.limits.periods), s.trial.plan, s.vectors[4]
+    predict(s.mean, start, after, s.trial.jacobians[0])
+    for i in range(n):
+        after[i] += start[i]
+    core = enclosing_core(s.limits, s.cores, s.objective, after)
+    if core < 0:
+        return False
+    _roll(s, start, s.stored, 0.0, False, 0.0, s.trial)  # Gives up after one step.
+    plan.ends[CORE], plan.ends[LENGTH] = core, 1
+    if not verify_plan(s.mean, s.balls, s.limits, s.cores, s.tube, z[:n], plan, 1):
+        return False
+    store(plan, True, z)
+    return True
+
+
+@kernel
+def _commit(s: Search, z: Array, candidate: Candidate, is_strict: bool) -> bool:
+    """Store the candidate if it is verified: within the margins, if `is_strict`."""
+    n = len(s.limits.periods)
+    if not candidate.verdict[IS_PROMISING] and (is_strict or candidate.verdict[COST] == inf):
+        return False
+    limits, cores = (s.limits, s.cores) if is_strict else (s.certified_limits, s.certified_cores)
+    backward_pass(s.limits, s.cores, s.objective, candidate, s.balls.reach, False)
+    if not verify_plan(s.mean, s.balls, limits, cores, s.tube, z[:n], candidate.plan, 1):
+        return False
+    store(candidate.plan, True, z)
+    return True
+
+
+@kernel
+def _roll(
+    s: Search,
+    start: Array,
+    reference: Candidate,
+    stride: float,
+    retargets: bool,
+    most: float,
+    result: Candidate,
+) -> None:
+    roll_out(
+        s.mean, s.balls, s.limits, s.cores, s.objective, start, reference, stride, retargets, most, result
+    )
+
+
+@kernel
+def _keep_cheaper(source: Candidate, target: Candidate) -> bool:
+    is_cheaper = source.verdict[COST] < target.verdict[COST]
+    if is_cheaper:
+        _copy(source, target)
+    return is_cheaper
+
+
+@kernel
+def _copy(source: Candidate, target: Candidate) -> None:
+    n, size = source.jacobians[0].shape
+    for i in range(2):
+        target.verdict[i], target.plan.ends[i] = source.verdict[i], source.plan.ends[i]
+    for k in range(source.plan.ends[LENGTH] + 1):
+        target.plan.balls[k], target.pulls[k, size] = source.plan.balls[k], source.pulls[k, size]
+        for j in range(size):
+            target.plan.points[k, j], target.pulls[k, j] = source.plan.points[k, j], source.pulls[k, j]
+            for i in range(n):
+                target.jacobians[k, i, j] = source.jacobians[k, i, j]
+                if j >= n:
+                    target.plan.gains[k, j - n, i] = source.plan.gains[k, j - n, i]

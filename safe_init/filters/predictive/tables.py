@@ -1,0 +1,113 @@
+"""The limits, the cores and a plan, as the plain arrays that kernels read."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from safe_init._util.arrays import Array
+from safe_init.models.core import Core
+from safe_init.models.predictive import Predictive
+from safe_init.sets.angles import Angles
+from safe_init.sets.constraints import Constraints
+
+# The entries of a plan's `ends`.
+LENGTH, CORE = 0, 1
+
+
+class Limits(NamedTuple):
+    """`normals` @ (x, u) ≤ `bounds`, the keep-out zones, and the box that every action is clipped to.
+
+    A zone's box is infinite in the states that it does not involve. `rounding` is the most that a cast to
+    float32 moves an action. Angles have a period, and are read within half of it from `middle`.
+    """
+
+    normals: Array
+    bounds: Array
+    zone_boxes: Array
+    zone_radii: Array
+    action_low: Array
+    action_high: Array
+    rounding: Array
+    is_discrete: bool
+    periods: Array
+    middle: Array
+
+
+class Cores(NamedTuple):
+    """For each core, its rest point (x, u), its gain and its ellipsoid."""
+
+    points: Array
+    K: Array
+    P: Array
+
+
+class Plan(NamedTuple):
+    """Nominal points (x̄, ū) and gains: step k executes ū + K (x − x̄), clipped, and the last ends in a core.
+
+    `balls` names the ball whose error bound is to be used at each step.
+    """
+
+    points: Array
+    gains: Array
+    balls: NDArray[np.int64]
+    ends: NDArray[np.int64]
+
+
+def limit_tables(constraints: Constraints, angles: Angles, predictive: Predictive) -> Limits:
+    """The tables for `constraints` on the wrapped state."""
+    n, normals = constraints.n_states, constraints.normals
+    low, high = float32_box(predictive.action_low, predictive.action_high)
+    # Clipping keeps a limit that holds throughout the box.
+    is_kept = ~constraints.C.any(axis=1) & (
+        np.maximum(constraints.D * low, constraints.D * high).sum(axis=1) <= constraints.b
+    )
+    boxes = np.tile([[-np.inf], [np.inf]], (len(constraints.zones), 1, n))
+    for box, zone in zip(boxes, constraints.zones, strict=True):
+        box[:, zone.states] = zone.low, zone.high
+    return Limits(
+        np.array(normals[~is_kept], order="C"),
+        constraints.b[~is_kept],
+        boxes,
+        np.array([zone.radius for zone in constraints.zones], dtype=np.float64),
+        low,
+        high,
+        cast_error(low, high) * (not predictive.is_discrete),
+        bool(predictive.is_discrete),
+        angles.periods.copy(),
+        angles.middle.copy(),
+    )
+
+
+def zone_sizes(limits: Limits, scale: Array) -> Array:
+    """For each zone, the least `scale` among the states that it involves."""
+    return np.where(np.isfinite(limits.zone_boxes).any(axis=1), scale, scale.max()).min(axis=1)
+
+
+def core_tables(cores: Sequence[Core]) -> Cores:
+    return Cores(
+        np.array([np.r_[core.x_eq, core.u_eq] for core in cores]),
+        np.array([core.K for core in cores], order="C"),
+        np.array([core.P for core in cores], order="C"),
+    )
+
+
+def empty_plan(horizon: int, n: int, m: int) -> Plan:
+    whole = np.zeros(horizon + 1, dtype=np.int64), np.zeros(2, dtype=np.int64)
+    return Plan(np.zeros((horizon + 1, n + m)), np.zeros((horizon + 1, m, n)), *whole)
+
+
+def float32_box(low: Array, high: Array) -> tuple[Array, Array]:
+    """The box with its ends rounded inwards to float32, if there is room, so that a cast stays in it."""
+    with np.errstate(over="ignore"):
+        first, last = low.astype(np.float32), high.astype(np.float32)
+    first = np.where(first < low, np.nextafter(first, np.float32(np.inf)), first)
+    last = np.where(last > high, np.nextafter(last, np.float32(-np.inf)), last)
+    fits = last - first > 0.99 * (high - low)
+    return np.where(fits, first, low), np.where(fits, last, high)
+
+
+def cast_error(low: Array, high: Array) -> Array:
+    """The most that a cast to float32 moves an action in this box. No coarser cast is allowed."""
+    return np.minimum(2.0**-24 * np.maximum(np.abs(low), np.abs(high)), 1e-3 * (high - low))

@@ -1,0 +1,269 @@
+"""A `NonlinearModel` in compiled form: its prediction, its slopes and its error bound at a point."""
+
+from math import cos, inf, sin, sqrt
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from safe_init._util.arrays import Array
+from safe_init._util.kernels import entry_point, kernel
+from safe_init.models.nonlinear import NonlinearModel
+
+TURN = 2 * np.pi
+# exp(−t) is the 64th power of a series in t/64, which vectorises, unlike the library's.
+_SERIES = tuple((1 / np.cumprod(np.arange(1.0, 14.0))[::-1]).tolist())
+_FURTHEST = 40.0
+
+
+class Mean(NamedTuple):
+    """g, with every term padded to one size. `predict` leaves its results in `psi`, `g` and `slopes`."""
+
+    centre: Array
+    angles: NDArray[np.int64]
+    basis: Array
+    affine: Array
+    shapes: NDArray[np.int64]  # Each term's channel, and its numbers of directions and of points.
+    directions: Array  # These and the points are multiplied by √5.
+    points: Array
+    weights: Array
+    psi: Array
+    g: Array
+    slopes: Array
+    work: Array
+
+
+class Balls(NamedTuple):
+    """The error bound. `locate` leaves the point's own coordinates in `place`."""
+
+    metric: Array
+    centres: Array
+    radii: Array
+    low: Array
+    high: Array
+    floor: Array
+    slope: Array
+    curvature: Array
+    reach: float
+    place: Array
+    coarse: NDArray[np.float32]  # The centres, then the largest squared radius less each ball's own.
+    scores: NDArray[np.float32]
+
+
+class CompiledModel:
+    """The tables that kernels read, and the model for batches of points (x, u)."""
+
+    def __init__(self, model: NonlinearModel) -> None:
+        n, bound, size = model.n_states, model.bound, len(model.bound.metric)
+        affine, terms = np.zeros((n, size + 1)), [term for term in model.terms if len(term.weights)]
+        for term in model.terms:
+            affine[term.channel] += term.affine
+        shapes = np.array([(term.channel, *term.points.T.shape) for term in terms], dtype=np.int64).reshape(
+            -1, 3
+        )
+        _, rank, count = shapes.max(axis=0, initial=0)
+        directions, points = np.zeros((len(terms), rank, size)), np.zeros((len(terms), rank, count))
+        weights = np.zeros((len(terms), count))
+        for i, (term, (_, r, k)) in enumerate(zip(terms, shapes, strict=True)):
+            directions[i, :r], points[i, :r, :k] = sqrt(5) * term.directions, sqrt(5) * term.points.T
+            weights[i, :k] = term.weights
+        self.model = model
+        self.mean = Mean(
+            model.centre.copy(),
+            np.array(model.angles, dtype=np.int64),
+            np.array(model.basis, order="C"),
+            affine,
+            shapes,
+            directions,
+            points,
+            weights,
+            *(np.zeros(shape) for shape in (size, n, (n, size), (2, max(rank, count)))),
+        )
+        parts = bound.metric, bound.centres, bound.radii, bound.low, bound.high, bound.floor, bound.slope
+        coarse = np.vstack([bound.centres.T, bound.radii.max() ** 2 - bound.radii**2])
+        self.balls = Balls._make(
+            [
+                *(np.array(part, order="C") for part in (*parts, bound.curvature)),
+                bound.reach,
+                np.zeros(size),
+                np.array(coarse, dtype=np.float32, order="C"),
+                np.zeros(len(bound.radii), dtype=np.float32),
+            ]
+        )
+
+    def steps(self, points: Array) -> tuple[Array, Array]:
+        """The predicted x⁺ − x at each point, and its Jacobian."""
+        n = self.model.n_states
+        steps, jacobians = np.empty((len(points), n)), np.empty((len(points), n, points.shape[1]))
+        _steps(self.mean, np.array(points, order="C"), steps, jacobians)
+        return steps, jacobians
+
+    def bounds(self, points: Array, *, tightest: bool = True) -> Array:
+        """The bound on each |εᵢ| at each point; infinite where nothing is claimed.
+
+        Unless `tightest`, it is only the nearest ball's bound, which is far quicker to find.
+        """
+        bounds = np.empty((len(points), self.model.n_states))
+        _bounds(self.mean, self.balls, np.array(points, order="C"), tightest, bounds)
+        return bounds
+
+
+@kernel
+def wrapped(value: float, period: float) -> float:
+    """The value, moved by whole periods to within half a period of 0. A period of 0 is none."""
+    return value - period * np.rint(value / period) if period > 0 else value
+
+
+@kernel
+def lift(mean: Mean, point: Array) -> None:
+    """Set ψ for the point (x, u)."""
+    psi, size = mean.psi, len(mean.centre)
+    for j in range(size):
+        psi[j] = point[j] - mean.centre[j]
+    for a in range(len(mean.angles)):
+        angle = psi[mean.angles[a]]
+        psi[mean.angles[a]], psi[size + a] = sin(angle), cos(angle) - 1
+
+
+@kernel
+def predict(mean: Mean, point: Array, step: Array, jacobian: Array) -> None:
+    """Write the predicted x⁺ − x at the point (x, u), and its Jacobian."""
+    lift(mean, point)
+    psi, slopes, basis, work = mean.psi, mean.slopes, mean.basis, mean.work
+    n, size = len(mean.g), len(mean.centre)
+    for i in range(n):
+        value = mean.affine[i, 0]
+        for j in range(len(psi)):
+            slopes[i, j] = mean.affine[i, j + 1]
+            value += slopes[i, j] * psi[j]
+        mean.g[i] = value
+    for term in range(len(mean.shapes)):
+        i, rank, count, value = mean.shapes[term, 0], mean.shapes[term, 1], mean.shapes[term, 2], 0.0
+        for k in range(count):
+            work[1, k] = 0.0
+        for r in range(rank):
+            along = 0.0
+            for j in range(len(psi)):
+                along += mean.directions[term, r, j] * psi[j]
+            work[0, r] = along
+            for k in range(count):
+                work[1, k] += (along - mean.points[term, r, k]) ** 2
+        for k in range(count):
+            t = min(sqrt(work[1, k]), _FURTHEST)
+            small, decay = t * (-1 / 64), 0.0
+            for factor in _SERIES:
+                decay = decay * small + factor
+            decay = decay * small + 1.0
+            for _ in range(6):
+                decay *= decay
+            decay *= mean.weights[term, k]
+            value += (1 + t + t * t * (1 / 3)) * decay
+            work[1, k] = (1 + t) * decay * (-1 / 3)
+        for r in range(rank):
+            along, rate = work[0, r], 0.0
+            for k in range(count):
+                rate += work[1, k] * (along - mean.points[term, r, k])
+            for j in range(len(psi)):
+                slopes[i, j] += rate * mean.directions[term, r, j]
+        mean.g[i] += value
+
+    for row in range(n):
+        step[row] = 0.0
+        for j in range(size):
+            jacobian[row, j] = 0.0
+        for i in range(n):
+            weight = basis[row, i]
+            if weight != 0:
+                step[row] += weight * mean.g[i]
+                for j in range(size):
+                    jacobian[row, j] += weight * slopes[i, j]
+        for a in range(len(mean.angles)):
+            j, by_cosine = mean.angles[a], 0.0
+            for i in range(n):
+                by_cosine += basis[row, i] * slopes[i, size + a]
+            jacobian[row, j] = jacobian[row, j] * (psi[size + a] + 1) - by_cosine * psi[j]
+
+
+@kernel
+def locate(balls: Balls, psi: Array) -> None:
+    """Set `place` to the coordinates of ψ among the balls."""
+    for i in range(len(psi)):
+        total = 0.0
+        for j in range(len(psi)):
+            total += balls.metric[i, j] * psi[j]
+        balls.place[i] = total
+
+
+@kernel
+def nearest_ball(balls: Balls) -> int:
+    """About the nearest ball to `place`. Any ball's bound holds, so this need not be exact."""
+    coarse, scores, ranks, size = balls.coarse, balls.scores, balls.scores.view(np.int32), len(balls.place)
+    for k in range(len(scores)):
+        scores[k] = coarse[size, k]
+    for j in range(size):
+        coordinate = np.float32(balls.place[j])
+        for k in range(len(scores)):
+            gap = coarse[j, k] - coordinate
+            scores[k] += gap * gap
+    # Positive floats sort as integers do. With the index in the low bits, a vectorised minimum finds it.
+    best = np.int32(0x7FFFFFFF)
+    for k in range(len(scores)):
+        best = min(best, np.int32((ranks[k] & 0x7FFF8000) | k))
+    return int(best & 0x7FFF)
+
+
+@kernel
+def distance_beyond(balls: Balls, ball: int) -> tuple[float, int]:
+    """t from `place` to a ball, negative inside it; and the axis of the face that is furthest off, or −1."""
+    square, beyond, axis = 0.0, -inf, -1
+    for j in range(len(balls.place)):
+        square += (balls.place[j] - balls.centres[ball, j]) ** 2
+        gap = max(balls.low[ball, j] - balls.place[j], balls.place[j] - balls.high[ball, j])
+        if gap > beyond:
+            beyond, axis = gap, j
+    radial = sqrt(square) - balls.radii[ball]
+    return (beyond, axis) if beyond > radial else (radial, -1)
+
+
+@kernel
+def error_at(balls: Balls, ball: int, channel: int, beyond: float) -> float:
+    """A ball's bound on a channel's error, this far beyond its surface."""
+    t = max(beyond, 0.0)
+    return balls.floor[ball, channel] + (balls.slope[ball, channel] + balls.curvature[channel] * t) * t
+
+
+@kernel
+def tightest_bound(balls: Balls, bound: Array) -> None:
+    """Write the least bound that any ball gives each channel at `place`; infinite if none is within reach."""
+    for i in range(len(bound)):
+        bound[i] = inf
+    nearest_ball(balls)
+    widest = balls.coarse[len(balls.place), 0] + balls.radii[0] ** 2
+    # A score is d² − r² + the largest r², so no ball within reach scores more than this.
+    most = 1.01 * ((sqrt(widest) + balls.reach) ** 2) + 1e-4
+    for ball in range(len(balls.radii)):
+        if balls.scores[ball] <= most:
+            beyond = distance_beyond(balls, ball)[0]
+            if beyond <= balls.reach:
+                for i in range(len(bound)):
+                    bound[i] = min(bound[i], error_at(balls, ball, i, beyond))
+
+
+@entry_point
+def _steps(mean: Mean, points: Array, steps: Array, jacobians: Array) -> None:
+    for k in range(len(points)):
+        predict(mean, points[k], steps[k], jacobians[k])
+
+
+@entry_point
+def _bounds(mean: Mean, balls: Balls, points: Array, tightest: bool, bounds: Array) -> None:
+    for k in range(len(points)):
+        lift(mean, points[k])
+        locate(balls, mean.psi)
+        if tightest:
+            tightest_bound(balls, bounds[k])
+            continue
+        ball = nearest_ball(balls)
+        beyond = distance_beyond(balls, ball)[0]
+        for i in range(bounds.shape[1]):
+            bounds[k, i] = error_at(balls, ball, i, beyond) if beyond <= balls.reach else inf

@@ -1,0 +1,164 @@
+"""Which rest points get a core: the operating point, and others spread over all that the rows reach."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from safe_init._util.arrays import Array, Mask, show
+from safe_init.data.crowding import at_most
+from safe_init.errors import NotCertifiable
+from safe_init.learning.nonlinear.rest_points import are_at_rest, relaxed_steps, settle
+from safe_init.learning.normalized_data import NormalizedData
+from safe_init.learning.regression.kernel import farthest_point_sample
+from safe_init.models.core import Core
+from safe_init.models.nonlinear import features
+from safe_init.pipeline import refusals
+from safe_init.synthesis.rest_cores import CoreBuilder, Recipe
+
+# More cores make plans shorter, and certifying and each step slower. They are at least this far apart, in
+# half-ranges of the rows.
+_CORES, _SPACING = 128, 0.08
+# The rows from which rest points are sought.
+_SEEDS = 1500
+# A rest point needs this much room, in half-ranges of the rows.
+_LEAST_ROOM = 0.04
+# At most this many rest points have every recipe tried.
+_FULL_SEARCHES = 6
+
+
+@dataclass(frozen=True, eq=False)
+class RestSearch:
+    """`errors` are the model's at the rows of `data`, and serve to explain a refusal."""
+
+    builder: CoreBuilder
+    data: NormalizedData
+    errors: Array
+
+    def main_core(self, x_eq: Array | None, u_eq: Array | None, may_move: bool) -> tuple[Core, Recipe]:
+        """The core about the operating point, where whichever part is None is chosen.
+
+        Raises:
+            NotCertifiable: there is none; the message says why.
+        """
+        builder, data, n = self.builder, self.data, self.data.n_states
+        point = None if x_eq is None else self._held(x_eq, u_eq)
+        if point is not None and self._room(point[None])[0] > 0 and (found := builder.best(point)):
+            return found
+        candidates = self._rest_points if u_eq is None or x_eq is not None else self._rest_points_under(u_eq)
+        middle = np.r_[
+            np.where(self.builder.angles.periods > 0, self.builder.angles.middle, data.centre[:n]),
+            data.centre[n:],
+        ]
+        distances = np.linalg.norm(self._places(candidates) - self._places(middle[None]), axis=1)
+        ranked = candidates[np.argsort(distances - 4 * np.minimum(self._room(candidates), 0.3))]
+        others = (
+            ranked[farthest_point_sample(self._places(ranked), _FULL_SEARCHES)] if len(ranked) else ranked
+        )
+        found = next(filter(None, map(builder.best, others)), None)
+        if found and (point is None or may_move):
+            return found
+        if flaw := not found and refusals.flaw_of_the_state(data, self.errors):
+            raise NotCertifiable(flaw)
+        if point is None and not len(others):
+            raise NotCertifiable(
+                "No rest point was found within the limits and the rows, for a plan to end at."
+            )
+        advice = ""
+        if found:
+            advice = f" There is one about x_eq = {show(found[0].x_eq)}; x_eq='auto' finds it."
+        raise NotCertifiable(self._why_none(others[0] if point is None else point) + advice)
+
+    def other_cores(self, main: Core, recipe: Recipe) -> list[Core]:
+        """Cores that lie far apart, the furthest first."""
+        points = np.vstack([np.r_[main.x_eq, main.u_eq], self._rest_points])
+        places, builder = self._places(points)[:, self._state_features], replace(self.builder, alpha=None)
+        chosen, recipes, cores, searches = farthest_point_sample(places, _CORES), [recipe], [], _FULL_SEARCHES
+        for rank, index in enumerate(chosen[1:], 1):
+            if np.linalg.norm(places[chosen[:rank]] - places[index], axis=1).min() < _SPACING:
+                break
+            core = next(filter(None, (builder.build(points[index], known) for known in recipes)), None)
+            if core is None and searches and self._room(points[None, index])[0] > 3 * _LEAST_ROOM:
+                searches -= 1
+                if found := builder.best(points[index]):
+                    core = found[0]
+                    recipes.append(found[1])
+            cores += [core] if core else []
+        return cores
+
+    @cached_property
+    def _rest_points(self) -> Array:
+        return self._rest_points_under(None)
+
+    def _rest_points_under(self, u_eq: Array | None) -> Array:
+        builder, data, n = self.builder, self.data, self.data.n_states
+        seeds, free = (
+            data.to_plant(data.z[at_most(data.uncrowded, _SEEDS)]),
+            np.ones(len(data.scale), dtype=bool),
+        )
+        seeds[:, n:] = (seeds[:, n:] + data.centre[n:]) / 2 if u_eq is None else u_eq
+        free[n:] = u_eq is None
+        points = settle(builder.model, seeds, free, builder.is_discrete)
+        points[:, :n] = self.builder.angles.wrap(points[:, :n])
+        return points[
+            are_at_rest(builder.model, points, builder.is_discrete) & (self._room(points) > _LEAST_ROOM)
+        ]
+
+    def _held(self, x_eq: Array, u_eq: Array | None) -> Array:
+        """(x_eq, u_eq), with the action that comes nearest to holding x_eq if none is given."""
+        builder, n = self.builder, len(x_eq)
+        if u_eq is not None:
+            return np.r_[x_eq, u_eq]
+        point = np.r_[x_eq, self.data.centre[n:]]
+        point = settle(builder.model, point[None], np.arange(len(point)) >= n, builder.is_discrete)[0]
+        # An action that is 0 but for rounding reads better as 0.
+        return np.r_[x_eq, np.where(np.abs(point[n:]) < 1e-7 * self.data.scale[n:], 0.0, point[n:])]
+
+    def _room(self, points: Array) -> Array:
+        """How far each point is from the nearest limit or zone, in half-ranges of the rows."""
+        limits, scale, n = self.builder.constraints, self.data.scale, self.data.n_states
+        room = limits.slack(points[:, :n], points[:, n:]) / np.linalg.norm(limits.normals * scale, axis=1)
+        if self.builder.is_discrete:  # The first and the last level can hold a plant too.
+            room = room + 0.5 * ~limits.C.any(axis=1) / scale[-1]
+        gaps = [
+            (np.linalg.norm(zone.offset(points), axis=1) - zone.radius) / scale[list(zone.states)].min()
+            for zone in limits.zones
+        ]
+        return np.column_stack([room, *gaps]).min(axis=1)
+
+    def _places(self, points: Array) -> Array:
+        model = self.builder.model.model
+        unit = np.r_[model.scale, np.ones(len(model.angles))]
+        unit[list(model.angles)] = np.minimum(unit[list(model.angles)], 1.0)
+        return features(points, model.centre, model.angles) / unit
+
+    @property
+    def _state_features(self) -> Mask:
+        n, size = self.data.n_states, len(self.data.scale)
+        return np.r_[np.arange(size) < n, np.ones(len(self.builder.angles.indices), dtype=bool)]
+
+    def _why_none(self, point: Array) -> str:
+        model, is_discrete, n = self.builder.model, self.builder.is_discrete, self.data.n_states
+        where = f"There is no core about x_eq = {show(point[:n])}"
+        executed = np.r_[point[:-1], np.rint(point[-1])] if is_discrete else point
+        bound = model.bounds(executed[None])[0]
+        if not self._room(point[None])[0] > 0:
+            return (
+                f"{where}: it takes u = {show(point[n:])} to hold, and the two are not strictly within the "
+                "limits and the logged actions."
+            )
+        if not np.isfinite(bound).all():
+            return f"{where}: the log has no rows near it, under u = {show(point[n:])}."
+        if not are_at_rest(model, point[None], is_discrete)[0]:
+            step = relaxed_steps(model, point[None], is_discrete)[0][0]
+            return f"{where}: it is no rest point, as the state moves by {show(step)} a step there."
+        levels = ", or the levels of the action are too far apart" if is_discrete else ""
+        rate = "" if self.builder.alpha is None else f" at alpha = {self.builder.alpha:g}"
+        return (
+            f"{where}: the model's error there is up to {show(np.abs(model.model.basis) @ bound)} a step, "
+            f"and no linear policy was found that holds the plant against it{rate}. The input may be too "
+            f"weak or have no effect on some state{levels}. If the error is noise, measure with less; if "
+            "not, log more rows there."
+        )

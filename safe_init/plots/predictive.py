@@ -1,0 +1,88 @@
+"""A predictive certificate's safe set, which is not convex, and its model's errors against their bound."""
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from safe_init._util.arrays import Array
+from safe_init.certificate import Certificate
+from safe_init.data.archive import Archive
+from safe_init.plots import style
+from safe_init.plots.projections import project_ellipsoid
+from safe_init.sets.ellipsoid import from_unit_ball
+
+# The points along each axis. Each costs a search for a plan, which is slowest where there is none.
+_GRID, _FINE_GRID = 33, 301
+_KEEP_OUT = "#DDDDDD"
+
+
+def plot_planned_set(certificate: Certificate, archive: Archive | None, columns: list[int], ax: Axes) -> Axes:
+    """The slice through the operating point along two `columns` of (x, u)."""
+    n, rest = certificate.n_states, np.r_[certificate.x_eq, certificate.u_eq]
+    low, high = _window(certificate)[:, columns]
+
+    def grid(count: int) -> tuple[Array, Array]:
+        plane = np.array(np.meshgrid(*np.linspace(low, high, count).T))
+        points = np.tile(rest, (count, count, 1))
+        points[..., columns] = np.moveaxis(plane, 0, -1)
+        return plane, points[..., :n]
+
+    plane, x = grid(_GRID)
+    ax.contourf(*plane, certificate.contains(x), [0.5, 1.5], colors=[style.SAFE_TINT], zorder=1)
+    plane, x = grid(_FINE_GRID)
+    is_allowed = certificate.angles.constraints.contains(certificate.angles.wrap(x))
+    ax.contourf(*plane, ~is_allowed, [0.5, 1.5], colors=[_KEEP_OUT], zorder=1.5)
+    if 0 < is_allowed.mean() < 1:
+        ax.contour(*plane, is_allowed, [0.5], colors="black", linewidths=1, zorder=3.5)
+    for colour, label in ((style.SAFE_TINT, "safe set"), (_KEEP_OUT, "forbidden")):
+        ax.fill([], [], fc=colour, label=label)
+
+    view = np.eye(len(rest))[columns]
+    for number, core in enumerate(certificate.cores):
+        root = from_unit_ball(core.P)
+        outline = view @ np.r_[core.x_eq, core.u_eq] + project_ellipsoid(
+            root, view @ np.vstack([np.eye(n), core.K])
+        )
+        look = {"lw": 0.3, "alpha": 0.5} if number else {"lw": 1.8, "label": "cores"}
+        ax.fill(*outline.T, fill=False, ec=style.ELLIPSOID, zorder=4, **look)
+    if archive is not None:
+        across, up = view @ np.c_[certificate.angles.wrap(archive.x), archive.u].T
+        style.scatter(ax, across, up, label="data", alpha=0.15)
+    ax.plot(*rest[columns], "k+", zorder=5)
+    ax.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]))
+    names = certificate.state_names + certificate.action_names
+    title = "Safe set" if n <= 2 else "Safe set, with the other states at x_eq"
+    return style.finish(ax, title, *(names[i] for i in columns))
+
+
+def plot_local_errors(certificate: Certificate, archive: Archive | None, state: int, ax: Axes) -> Axes:
+    """Each covered step's error in one state, against the bound where that step began."""
+    name, model = certificate.state_names[state], certificate.predictive_filter.model
+    if archive is not None and (rows := certificate.covers(archive)).any():
+        archive, points = archive[rows], np.c_[archive.x, archive.u][rows]
+        predicted, fits = archive.x + model.steps(points)[0], certificate.check(archive)
+        errors = np.abs(certificate.angles.near(archive.x_next, predicted) - predicted)[:, state]
+        bounds = model.bounds(points) @ np.abs(model.model.basis[state])
+        order = np.argsort(bounds, kind="stable")
+        rank, errors, fits = np.arange(len(order), dtype=float), errors[order], fits[order]
+        ax.plot(bounds[order], c=style.ELLIPSOID, label="bound")
+        style.scatter(ax, rank[fits], errors[fits], label="data")
+        style.scatter(
+            ax, rank[~fits], errors[~fits], f"outside the model ({(~fits).sum():,})", style.MISFIT, 1.0
+        )
+        ax.set(yscale="log", ylim=(bounds.min() / 1000, None))
+    else:
+        floors = np.sort(model.model.bound.floor @ np.abs(model.model.basis[state]))
+        ax.semilogy(floors, c=style.ELLIPSOID, label="bound in each ball")
+    return style.finish(ax, f"Error of {name}", "in order of the local bound", f"|error of {name}|")
+
+
+def _window(certificate: Certificate) -> Array:
+    """The ends of each column of (x, u): a little beyond its limits or its rows, or a whole turn."""
+    assert certificate.predictive is not None
+    model, angles, sides = certificate.predictive.model, certificate.angles, np.array([[-1.0], [1.0]])
+    rows = model.centre + 1.5 * sides * model.scale
+    turn = angles.middle + sides * np.pi
+    rows[:, angles.indices] = turn[:, angles.indices]
+    limits = np.array(certificate.limits.bounds())
+    ends = np.clip(limits, *rows)
+    return ends + 0.04 * sides * np.ptp(ends, axis=0) * (ends == limits)
