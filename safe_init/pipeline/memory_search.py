@@ -45,7 +45,8 @@ class MemorySearch:
         rooms = [one.evidence.room for one in found if one.evidence and one.evidence.room]
         if (self._request.memory or all(room.bound_by == "noise" for room in rooms)) and self._observed:
             with suppress(BadData, NotCertifiable):
-                found += self._finished(self._observed.draft(self._request.risk))
+                for draft in self._observed.drafts(self._request.risk):
+                    found += self._finished(draft)
         return found
 
     def refusal(self) -> BadData | NotCertifiable:

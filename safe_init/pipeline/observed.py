@@ -67,20 +67,24 @@ class ObservedDesign:
         run = 2 * np.median(request.links.time[request.inside])
         self._longest = max(run / _TIME_CONSTANTS_IN_A_RUN, _ALWAYS_ALLOWED)
 
-    def draft(self, risk: float | None) -> Draft | None:
-        """The design with the largest ellipsoid, if there is any."""
+    def drafts(self, risk: float | None) -> list[Draft]:
+        """The designs over the best region, from the most promising down."""
         request, plant, point = replace(self._request, risk=risk), self._plant, self._point
         memory, notes = request.memory_for(self.lags, self._coverage.region(plant.data, point), point)
         curved = np.eye(len(point))[plant.nonlinear_columns]
         reach = np.abs((plant.data.z - plant.data.from_plant(point)) @ curved.T).max(axis=0)
-        best, was_narrowed = self._in_region(request, memory, curved[:0]), False
+        found, was_narrowed = self._in_region(request, memory, curved[:0]), False
         for share in _SHARES if len(curved) else ():
             narrower = self._in_region(request, memory, curved / (share * reach[:, None]))
-            if best is not None and (narrower is None or narrower.score < best.score + 0.05):
+            if found and not (narrower and narrower[0].score > found[0].score + 0.05):
                 break
-            best, was_narrowed = narrower, True
-        if best is None:
-            return None
+            found, was_narrowed = narrower, True
+        # What a hold leaves of the starts shows only once the safe set is built.
+        found = found if any(self.lags.states) else found[:1]
+        return [self._draft(candidate, list(notes), was_narrowed) for candidate in found]
+
+    def _draft(self, best: _Candidate, notes: list[str], was_narrowed: bool) -> Draft:
+        request, plant, point = self._request, self._plant, self._point
         noise = best.errors.noise
         notes.append(
             f"the readings are too noisy to be taken as they come, so an observer averages them. The log "
@@ -108,11 +112,11 @@ class ObservedDesign:
 
     def works_at(self, risk: float) -> bool:
         try:
-            return self.draft(risk) is not None
+            return bool(self.drafts(risk))
         except NotCertifiable:
             return False
 
-    def _in_region(self, request: Request, memory: Memory, slabs: Array) -> _Candidate | None:
+    def _in_region(self, request: Request, memory: Memory, slabs: Array) -> list[_Candidate]:
         plant, n, ranked = self._plant, memory.n_states, dict[float, ErrorSystem]()
         constraints = request.constraints.tightened(request.sensor_error)
         quantile = gaussian_quantile(request.risk and request.risk / n)
@@ -127,7 +131,7 @@ class ObservedDesign:
         systems = systems[:1] + systems[2:7:2] if any(self.lags.states) else systems[:_DESIGNED]
         found = [self._designed(request, system, constraints) for system in systems]
         request.tick()
-        return max(filter(None, found), key=lambda candidate: candidate.score, default=None)
+        return sorted(filter(None, found), key=lambda candidate: -candidate.score)
 
     def _designed(self, request: Request, system: ErrorSystem, constraints: Constraints) -> _Candidate | None:
         archive, links, model = request.archive, request.links, system.model

@@ -35,6 +35,7 @@ _MOST_FINDINGS = 3
 # A region with this share of the rows shows whatever all of them do.
 _MOST_ROWS = 0.9
 _RISKS = (1e-5, 2e-5, 5e-5, 1e-4, 2e-4, 5e-4, 0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2)
+_USUAL_RISK = 0.02
 
 
 @dataclass(frozen=True, eq=False)
@@ -234,6 +235,9 @@ class RegionSearch:
                 return False
 
         least = least_risk(lambda risk: any(works(attempt, risk) for attempt in attempts), self.risk)
+        if least is None:  # At another risk, the search may find a region that it did not try at this one.
+            larger = (risk for risk in (_USUAL_RISK, _RISKS[-1]) if risk > (self.risk or 0))
+            least = next((risk for risk in larger if replace(self, risk=risk).best()), None)
         if least is None:
             return f"No risk up to {_RISKS[-1]} would help. Wider limits might, if the log fills them."
         return f"risk={least:g} could be met: it lets that share of steps exceed the disturbance bound."
