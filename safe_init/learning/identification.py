@@ -42,6 +42,8 @@ _LONG_RESPONSE, _LONGEST_RESPONSE, _WEAK_LAG = 5, 7, 0.3
 # Twice the log likelihood that a term must add. A lag makes the design harder, so it must also add this much
 # for each row: it then takes about 1% off the innovation's deviation.
 _SIGNIFICANT, _WORTH_A_LAG = 25.0, 0.02
+# Reaching back this many steps costs at least a lag, since the memory must hold all those between.
+_STEPS_PER_LAG = 1.5
 # Time constants, in steps, of the low-pass filters behind which least squares gives the starting points.
 _SMOOTHING = (1, 4, 16, 64)
 
@@ -267,10 +269,14 @@ class Identification:
     def _penalty(self, effects: list[Effect], untried: set[Entry]) -> float:
         """In twice the log likelihood. Each column's first entry is needed anyway, and is not priced."""
         entries = {entry for _, term in effects for entry in term}
-        lags = len(entries - untried) - len({column for column, _ in entries})
+        firsts = {min(entry for entry in entries if entry[0] == column) for column, _ in entries}
+        further = entries - untried - firsts
+        reach = max((lag - min(firsts, key=lambda first: first[0] != j)[1] for j, lag in further), default=0)
         # Where another state's lag does just as well, a state's own is the natural one.
         foreign = sum(lag > 0 and state != j < self._series.n for state, term in effects for j, lag in term)
-        return _SIGNIFICANT * (len(effects) + foreign / 2) + self._price_of_a_lag * lags
+        return _SIGNIFICANT * (len(effects) + foreign / 2) + self._price_of_a_lag * max(
+            len(further), reach / _STEPS_PER_LAG
+        )
 
     @property
     def _price_of_a_lag(self) -> float:
@@ -279,6 +285,8 @@ class Identification:
     def _candidates(self, fit: Fit) -> list[Effect]:
         series, entries = self._series, sorted(fit.lags.entries)
         lagged = [(i, most + 1) for i, most in enumerate(fit.lags.states) if most < series.most_lags(i)]
+        # Beyond a speed for each state, further lags mostly make up for what the products miss.
+        lagged *= sum(fit.lags.states) < max(series.n, MOST_STATE_LAGS)
         lagged += [(series.n + j, lag) for j in range(series.m) for lag in range(series.depth + 1)]
         linear = dict.fromkeys(entries + [e for e in lagged if e not in self._refused])
         products = [

@@ -8,6 +8,8 @@ from safe_init.learning.time_series import autocorrelation_time
 
 _FEWEST_LEVELS = 9
 _FEWEST_APART = 300
+# In standard deviations of a column. Independent rows move by about 1.
+_SAME_PLACE, _MOST_PER_PLACE = 0.5, 3.0
 
 
 def thin_evenly(rows: Array, most: int, rng: np.random.Generator) -> Array:
@@ -35,3 +37,9 @@ def apart_in_time(x: Array, u: Array) -> tuple[Array, Array]:
     dither = u - x @ np.linalg.lstsq(x - x.mean(axis=0), u)[0]
     stride = int(min(autocorrelation_time(dither), len(u) / _FEWEST_APART)) or 1
     return x[::stride], u[::stride]
+
+
+def rows_per_place(rows: Array) -> float:
+    """How many successive rows lie at about one place, up to a few. Paths leave holes that points do not."""
+    moves = np.median(np.abs(np.diff(rows, axis=0)), axis=0) / (rows.std(axis=0) + 1e-300)
+    return float(np.clip(_SAME_PLACE / (np.median(moves) + 1e-300), 1.0, _MOST_PER_PLACE))

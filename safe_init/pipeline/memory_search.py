@@ -83,7 +83,7 @@ class MemorySearch:
         last, design = self._found.fit.lags, None
         earlier = [lags for lags in self._found.path if set(lags.entries) < set(last.entries)]
         long = self._found.fit.long_response()
-        for lags in [long] if long else [*earlier[-_MOST_FITS + 1 :], last]:
+        for lags in [long] if long else [*earlier[: _MOST_FITS - 1], last]:
             try:
                 design, self._failure = DirectDesign(self._request, lags), None
             except (BadData, NotCertifiable) as refusal:

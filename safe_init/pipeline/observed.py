@@ -32,7 +32,7 @@ _DESIGNED = 2
 # About how far the safe set reaches, in multiples of its ellipsoid.
 _POLYTOPE_REACH = 1.5
 # Where a reset hides something, the bounds get this much slack, so that the hold can end soon.
-_SLACK_FOR_HOLD = 1.25
+_SLACK_FOR_HOLD = 1.4
 # How many of the observer's time constants a usual run must last, unless that is under the second, in steps.
 _TIME_CONSTANTS_IN_A_RUN, _ALWAYS_ALLOWED = 4, 8.0
 
@@ -128,7 +128,7 @@ class ObservedDesign:
             ranked |= observers_by_strain(system, constraints, self._longest)
         systems = [ranked[key] for key in sorted(ranked)]
         # With hidden speeds, a quicker observer may be better than its strain says, since its hold is short.
-        systems = systems[:1] + systems[2:7:2] if any(self.lags.states) else systems[:_DESIGNED]
+        systems = systems[:9:2] if any(self.lags.states) else systems[:_DESIGNED]
         found = [self._designed(request, system, constraints) for system in systems]
         request.tick()
         return sorted(filter(None, found), key=lambda candidate: -candidate.score)

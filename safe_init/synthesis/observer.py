@@ -20,6 +20,8 @@ from safe_init.models.observer import Hold, NoiseModel, Observer
 _MARGIN, _SETTLED = 1.002, 1e-6
 _SLOWEST_POLE = 0.9993
 _LONGEST_HOLD = 300
+# The share of the way to each face of the region that is given up, so that a hold can end sooner.
+_ROOM_FOR_HOLD = 0.08
 _DOUBLINGS = 16  # 2¹⁶ steps, in which the slowest observer has long settled.
 # Of each state's half-range. It keeps the Riccati equation regular where a sensor has no noise.
 _LEAST_NOISE = 1e-6
@@ -87,6 +89,8 @@ class ErrorSystem:
         observer = self.memory.observer
         assert observer is not None
         bounds, faces = self._settled(observer.gain, observer.view)
+        if (region := self.model.region) is not None:
+            faces += _ROOM_FOR_HOLD * region.slack(self.model.x_eq, self.model.u_eq) * (faces > 0) / slack
         observer = Observer(
             observer.gain,
             self.noise,

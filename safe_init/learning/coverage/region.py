@@ -10,7 +10,7 @@ from safe_init.learning.axes import Axes
 from safe_init.learning.coverage.actions import ActionSupport
 from safe_init.learning.coverage.windows import COARSEST, FINEST, find_gaps
 from safe_init.learning.regression.kernel import whitening
-from safe_init.learning.thinning import fill_between_levels, thin_evenly
+from safe_init.learning.thinning import fill_between_levels, rows_per_place, thin_evenly
 from safe_init.sets import polytope
 
 _PROBES, _MOST_ROWS, _ROUNDS = 16_000, 50_000, 30
@@ -19,6 +19,7 @@ _PROBES, _MOST_ROWS, _ROUNDS = 16_000, 50_000, 30
 _GLARING, _SLIGHT = 0.15, 0.004
 _FACES_PER_COLUMN = 16  # Of such half-spaces. Every face slows the filter and the design.
 _ALL_VIEWS_UP_TO = 6  # Columns. Triples grow with the cube of their number.
+_Span = tuple[float, float]  # The finest and the coarsest resolution.
 
 
 class CoveredRegion:
@@ -50,14 +51,15 @@ class CoveredRegion:
         if len(unit) <= _ALL_VIEWS_UP_TO:
             turned = [np.array([[1, tilt], [-tilt, 1]]) @ pair for pair in pairs for tilt in (1, 0.4, -0.4)]
             groups += [turned, [np.array(triple) for triple in combinations(unit, 3)]]
-        filled = fill_between_levels(self._rows, rng)
+        filled, finest_triple = fill_between_levels(self._rows, rng), FINEST * rows_per_place(rows)
         for views in groups:
             if (left := polytope.satisfied(self.H, self.h, probes)).sum() > 100:
                 for view in views:
                     counted = left | (len(view) < 3)  # Triples are too coarse to trim what a cut has left.
                     # Dents all along a band's edge would pass for sparse rows, so plain views judge that.
                     coarsest = self.resolution if any(view is other for other in oblique) else COARSEST
-                    self._cut_boxes(view, filled, probes[counted], left[counted], coarsest)
+                    span = finest_triple if len(view) == 3 else FINEST, coarsest
+                    self._cut_boxes(view, filled, probes[counted], left[counted], span)
         self.resolution = max(self.resolution, self._cut_half_spaces(normals, _SLIGHT)[1])
 
     def _cut_half_spaces(self, normals: Array, least: float) -> tuple[Array, float]:
@@ -96,10 +98,8 @@ class CoveredRegion:
             # Cutting ever deeper than the points lets a few faces stand for a curved edge.
             self._cut_off(0.93 * 0.97**done * points, 0 * unit[j], across[:, None], unit, probes)
 
-    def _cut_boxes(self, view: Array, rows: Array, probes: Array, left: Mask, coarsest: float) -> None:
-        cells, size, largest, resolution = find_gaps(
-            rows @ view.T, probes @ view.T, 1 / _PROBES, left, coarsest
-        )
+    def _cut_boxes(self, view: Array, rows: Array, probes: Array, left: Mask, span: _Span) -> None:
+        cells, size, largest, resolution = find_gaps(rows @ view.T, probes @ view.T, 1 / _PROBES, left, span)
         self.resolution = max(self.resolution, resolution)
         if len(cells):
             self.gaps.append(self._axes.count_rows(self._all_rows, view, *largest))

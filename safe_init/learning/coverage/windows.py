@@ -20,7 +20,7 @@ _GRIDS = {1: (2048, ()), 2: (64, (5, 7, 9, 13, 19, 29, 45)), 3: (24, (3, 5, 9, 1
 
 
 def find_gaps(
-    rows: Array, probes: Array, weight: float, left: Mask, coarsest: float = COARSEST
+    rows: Array, probes: Array, weight: float, left: Mask, span: tuple[float, float] = (FINEST, COARSEST)
 ) -> tuple[Array, Array, Array, float]:
     """The centres of the cells in large empty boxes, a cell's size, the largest box, and the resolution.
 
@@ -49,12 +49,12 @@ def find_gaps(
         if volumes.max() > FINEST:
             share = np.maximum(share, maximum_filter(volumes, section, mode="constant"))
 
-    resolution, elsewhere = FINEST, probes[left & (share.flat[of_probe] < COARSEST)]
+    resolution, elsewhere = span[0], probes[left & (share.flat[of_probe] < COARSEST)]
     if share.any() and len(rows) and len(elsewhere) > 100:
         # How much sparser than the probes the rows are where they lie farthest apart, away from plain gaps.
         to_row = KDTree(rows[np.unique(of_row, return_index=True)[1]]).query(elsewhere[:2000])[0]
         to_probe = KDTree(elsewhere, balanced_tree=False).query(elsewhere[:2000], k=[2])[0]
         sparseness = (np.quantile(to_row, 0.9) / np.quantile(to_probe, 0.9)) ** k
-        resolution = float(np.clip(_EXPECTED_ROWS * weight * sparseness, FINEST, coarsest))
+        resolution = float(np.clip(_EXPECTED_ROWS * weight * sparseness, *span))
     cells = np.argwhere((share > resolution) & (maximum_filter(mass, 3) > 0))
     return low + (cells + 0.5) * size, size, low + largest * size, resolution
