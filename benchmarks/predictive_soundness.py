@@ -1,6 +1,6 @@
 """Attack predictive certificates of random nonlinear plants with kinks, noise and obstacles.
 
-Usage: python -m benchmarks.predictive_soundness [first seed] [plants]
+python -m benchmarks.predictive_soundness 1000 200  # The first seed, and the number of plants.
 """
 
 import sys

@@ -126,6 +126,52 @@ def lift(mean: Mean, point: Array) -> None:
 
 
 @kernel
+def _decay(t: float) -> float:
+    """exp(−t)."""
+    small, decay = t * (-1 / 64), 0.0
+    for factor in _SERIES:
+        decay = decay * small + factor
+    decay = decay * small + 1.0
+    for _ in range(6):
+        decay *= decay
+    return decay
+
+
+@kernel
+def _square_distances(mean: Mean, term: int) -> None:
+    """Write √5 W ψ to the first row of `work`, and its squared distance from each point to the second."""
+    work, count = mean.work, mean.shapes[term, 2]
+    for k in range(count):
+        work[1, k] = 0.0
+    for r in range(mean.shapes[term, 1]):
+        along = 0.0
+        for j in range(len(mean.psi)):
+            along += mean.directions[term, r, j] * mean.psi[j]
+        work[0, r] = along
+        for k in range(count):
+            work[1, k] += (along - mean.points[term, r, k]) ** 2
+
+
+@kernel
+def hessian_norm(mean: Mean, term: int) -> float:
+    """The Frobenius norm of a term's second derivatives in W ψ, at the ψ that is set."""
+    work, points, count = mean.work, mean.points, mean.shapes[term, 2]
+    _square_distances(mean, term)
+    diagonal, square = 0.0, 0.0
+    for k in range(count):
+        t = min(sqrt(work[1, k]), _FURTHEST)
+        work[1, k] = mean.weights[term, k] * _decay(t)
+        diagonal -= (1 + t) * work[1, k]
+    for r in range(mean.shapes[term, 1]):
+        for q in range(r + 1):
+            entry, first, second = diagonal if q == r else 0.0, work[0, r], work[0, q]
+            for k in range(count):
+                entry += work[1, k] * (first - points[term, r, k]) * (second - points[term, q, k])
+            square += entry**2 * (1 if q == r else 2)
+    return 5 / 3 * sqrt(square)
+
+
+@kernel
 def predict(mean: Mean, point: Array, step: Array, jacobian: Array) -> None:
     """Write the predicted x⁺ − x at the point (x, u), and its Jacobian."""
     lift(mean, point)
@@ -139,24 +185,10 @@ def predict(mean: Mean, point: Array, step: Array, jacobian: Array) -> None:
         mean.g[i] = value
     for term in range(len(mean.shapes)):
         i, rank, count, value = mean.shapes[term, 0], mean.shapes[term, 1], mean.shapes[term, 2], 0.0
-        for k in range(count):
-            work[1, k] = 0.0
-        for r in range(rank):
-            along = 0.0
-            for j in range(len(psi)):
-                along += mean.directions[term, r, j] * psi[j]
-            work[0, r] = along
-            for k in range(count):
-                work[1, k] += (along - mean.points[term, r, k]) ** 2
+        _square_distances(mean, term)
         for k in range(count):
             t = min(sqrt(work[1, k]), _FURTHEST)
-            small, decay = t * (-1 / 64), 0.0
-            for factor in _SERIES:
-                decay = decay * small + factor
-            decay = decay * small + 1.0
-            for _ in range(6):
-                decay *= decay
-            decay *= mean.weights[term, k]
+            decay = mean.weights[term, k] * _decay(t)
             value += (1 + t + t * t * (1 / 3)) * decay
             work[1, k] = (1 + t) * decay * (-1 / 3)
         for r in range(rank):

@@ -18,7 +18,7 @@ from safe_init.pipeline.request import Request
 from safe_init.synthesis.rest_cores import Recipe
 
 # The states on which settings are tried, and on which room is measured. More are steadier, and slower.
-_TRIED_STATES, _MEASURED_STATES = 60, 200
+_TRIED_STATES, _MEASURED_STATES = 80, 200
 # The first horizon is this many time constants of the core's loop, within these bounds.
 _TIME_CONSTANTS, _SHORTEST, _LONGEST = 5, 40, 480
 _MARGINS = (0.02, 0.06, 0.18)
@@ -35,11 +35,12 @@ def first_settings(core: Core, recipe: Recipe, is_discrete: bool) -> PlannerSett
 def tune_planner(certificate: Certificate, states: Array, tick: Callable[[], object]) -> Certificate:
     """The certificate with the settings that find plans from the most `states`, tuned one by one."""
     assert certificate.predictive is not None
-    # Most rows lie where any setting will do, so the states are spread evenly.
-    states = states[at_most(np.arange(len(states)), 5000)]
-    states = states[
-        farthest_point_sample(states / certificate.predictive.model.scale[: len(states.T)], _TRIED_STATES)
-    ]
+    # On an easy plant only the outermost states tell settings apart, and on a hard one only the usual ones.
+    states = states[np.random.default_rng(0).permutation(len(states))[:5000]]
+    outermost = farthest_point_sample(
+        states / certificate.predictive.model.scale[: len(states.T)], _TRIED_STATES // 2
+    )
+    states = np.vstack([states[outermost], states[-_TRIED_STATES // 2 :]])
     best, found = certificate, int(certificate.contains(states).sum())
 
     def improves(**changes: float) -> bool:

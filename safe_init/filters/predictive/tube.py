@@ -20,13 +20,27 @@ import numpy as np
 from safe_init._util.arrays import Array
 from safe_init._util.kernels import kernel
 from safe_init.filters.predictive.tables import CORE, LENGTH, Cores, Limits, Plan
-from safe_init.models.evaluation import Balls, Mean, distance_beyond, error_at, locate, predict, wrapped
+from safe_init.models.evaluation import (
+    Balls,
+    Mean,
+    distance_beyond,
+    error_at,
+    hessian_norm,
+    locate,
+    predict,
+    wrapped,
+)
 from safe_init.models.nonlinear import CELLS, NonlinearModel
 
 # Every size is raised by this factor, which outweighs the rounding of the arithmetic here.
 _INFLATION = 1 + 1e-7
 # Zones are repeated only one turn to either side, so a tube must be narrower than that.
 _WIDEST_ANGLE = 1.0
+# Over a distance h, a term's second derivative changes by at most its bend times √(16 √5 h / 3). Integrating
+# that twice gives a factor of 8/15, and so 1.842.
+_HOLDER = 1.85
+# A remainder of under this share of the other errors is not worth the time of a closer bound.
+_SLIGHT = 0.05
 
 
 class Tube(NamedTuple):
@@ -198,7 +212,10 @@ def _bound_errors(mean: Mean, balls: Balls, tube: Tube, ball: int) -> bool:
         for term in range(len(tube.bends)):
             if mean.shapes[term, 0] == i:
                 radius = _radius(tube.grams[term], joint, extra)
-                error += _bend(mean, tube.bends[term], term, radius) / 2 * radius**2
+                bend = tube.bends[term, 0]
+                if bend * radius**2 > _SLIGHT * error:
+                    bend = min(bend, _local_bend(mean, tube.bends[term], term, radius))
+                error += bend / 2 * radius**2
         for j in range(len(psi)):
             error += abs(mean.slopes[i, j]) * extra[j]
         errors[i] = _INFLATION * error
@@ -206,10 +223,10 @@ def _bound_errors(mean: Mean, balls: Balls, tube: Tube, ball: int) -> bool:
 
 
 @kernel
-def _bend(mean: Mean, bends: Array, term: int, radius: float) -> float:
-    """A bound on a term's second derivative within this radius of W ψ."""
+def _local_bend(mean: Mean, bends: Array, term: int, radius: float) -> float:
+    """c, such that a term is within c r²/2 of its tangent, up to this radius r from W ψ."""
     if mean.shapes[term, 1] != 1:
-        return bends[0]
+        return hessian_norm(mean, term) + _HOLDER * bends[0] * sqrt(radius)
     place = -bends[1]
     for j in range(len(mean.psi)):
         place += mean.directions[term, 0, j] * mean.psi[j] / sqrt(5)

@@ -3,8 +3,8 @@
 The rows are grouped into balls. A ball's floor is the largest error in and around it. Its slope is a
 Lipschitz constant of the error: enough to cover every row within reach, and the growth that is seen when the
 outermost rows are predicted from the others. Both are multiplied by a factor, which is calibrated by
-cross-validation: the bound from the other folds must cover each fold, and is never less than twice what it
-was built from.
+cross-validation: the bound from the other folds must cover nearly all of each fold, and is never less than
+twice what it was built from.
 """
 
 from __future__ import annotations
@@ -28,6 +28,9 @@ _BALLS, _ROWS_PER_BALL = 1024, 4
 # A floor covers this many of the nearest rows, and all within this multiple of the ball's radius.
 _NEIGHBOURS, _AROUND = 24, 1.25
 _LEAST_FACTOR = 2.0
+# One held-out row in this many may need a larger factor. It is covered where it lies, and counts towards the
+# risk. Letting the worst row set the factor everywhere left a double pendulum almost no room.
+_ROWS_PER_MISS = 1200
 # Held-out rows this close to a ball set the factor, and those further out the curvature.
 _CLOSE = REACH / 4
 # The curvature is raised by at most this factor. Rows that need more are covered where they lie, and count
@@ -168,10 +171,11 @@ def calibrate(
                 np.concatenate, zip(*(_held_out_cones(*part, errors, level) for part in parts), strict=True)
             )
             sizes = errors.sizes[row] * (is_ordinary[row] & (errors.sizes[row] > errors.noise))
-            needed = (sizes - errors.curvature * t**2) / cone
-            factor = max(_LEAST_FACTOR, float(needed[t <= _CLOSE].max(initial=0.0)))
+            needed = np.zeros(len(folds))
+            np.maximum.at(needed, row, (sizes - errors.curvature * t**2) / cone * (t <= _CLOSE))
+            factor = max(_LEAST_FACTOR, float(np.sort(needed)[-1 - len(folds) // _ROWS_PER_MISS]))
             # Further out, an error that breaks the cone shows curvature, and says nothing of the other rows.
-            shown = ((sizes - factor * cone) / np.maximum(t, _CLOSE) ** 2).max(initial=0.0)
+            shown = ((sizes - factor * cone)[t > _CLOSE] / t[t > _CLOSE] ** 2).max(initial=0.0)
             bend, share = (
                 float(np.clip(_LEAST_FACTOR * shown, errors.curvature, _MOST_CURVATURE * errors.curvature)),
                 np.zeros(len(folds)),

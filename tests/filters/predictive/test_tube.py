@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 import safe_init as si
-from safe_init.filters.predictive import state
-from safe_init.models.evaluation import CompiledModel
-from safe_init.models.nonlinear import features
+from safe_init._util.kernels import entry_point
+from safe_init.filters.predictive import state, tube
+from safe_init.models.evaluation import CompiledModel, hessian_norm, lift
+from safe_init.models.nonlinear import KernelSum, NonlinearModel, features
 from tests.oracles import bent_plants, planned
 
 # With an angle and a round obstacle; with noise and kinks; with five levels of one input.
@@ -73,6 +74,30 @@ def test_no_term_bends_more_than_its_bound(seed):
         for bend, place, reach in zip(bends, s[:, 0] - first, np.abs(step[:, 0]), strict=True):
             if reach <= place < len(local) * width - reach:
                 assert bend <= local[int((place - reach) / width) : int((place + reach) / width) + 1].max()
+
+
+@entry_point
+def hessian_norms(mean, points, norms):
+    for k in range(len(points)):
+        lift(mean, points[k])
+        norms[k] = hessian_norm(mean, 0)
+
+
+def test_a_term_of_several_directions_stays_within_its_local_remainder():
+    rng, bound = np.random.default_rng(0), planned.walker().predictive.model.bound
+    term = KernelSum(0, np.zeros(5), np.eye(4), rng.normal(size=(3, 4)) / 4, [1.0, -2.0, 1.0])
+    model = NonlinearModel(np.zeros(4), np.ones(4), (), np.eye(2), (term,), bound)
+    points = term.points[rng.integers(3, size=3000)] + rng.normal(size=(3000, 4)) * 10 ** rng.uniform(
+        -3, 0, (3000, 1)
+    )
+    steps, norms = rng.normal(size=(3000, 4)) * 10 ** rng.uniform(-3, 0, (3000, 1)), np.empty(3000)
+    compiled, radii = CompiledModel(model), np.linalg.norm(steps, axis=1)
+    hessian_norms(compiled.mean, points, norms)
+    here, slopes = compiled.steps(points)
+    hessians = [(compiled.steps(points + nudge)[1] - slopes)[:, 0] / 1e-7 for nudge in 1e-7 * np.eye(4)]
+    np.testing.assert_allclose(norms, np.linalg.norm(hessians, axis=(0, 2)), atol=1e-4)
+    remainders = np.abs(compiled.steps(points + steps)[0] - here - np.matvec(slopes, steps))[:, 0]
+    assert 0.5 < (remainders / ((norms + tube._HOLDER * term.bend * radii**0.5) / 2 * radii**2)).max() <= 1
 
 
 @pytest.mark.parametrize("seed", SEEDS)
