@@ -170,7 +170,7 @@ def _memory(memory: Memory | None, remembered: Sequence[str], actions: Sequence[
         error = show(memory.observer.state_error)
         lines.append(("observer", f"the state is an estimate, within {error} of the true one at every step"))
     if memory.hold is not None:
-        steps = f"{len(memory.hold)} step{'s' * (len(memory.hold) > 1)}"
+        steps = f"{len(memory.hold)} steps" if len(memory.hold) > 1 else "step"
         lines.append(("hold", f"u_eq is held for an episode's first {steps}, to see what the reset hid"))
     return lines
 

@@ -56,8 +56,10 @@ def _options(config: Config, archive: Archive) -> dict[str, Any]:
     options = config.certify.model_dump(exclude_unset=True)
     for key, value in options.items():
         if isinstance(value, dict):
-            names = archive.action_names if key == "u_eq" else archive.state_names
-            options[key] = _by_name(f"[certify] {key}", value, names, 0.0)
+            names = archive.action_names if key in ("u_eq", "rate_limit") else archive.state_names
+            options[key] = _by_name(
+                f"[certify] {key}", value, names, float("inf" if key == "rate_limit" else 0)
+            )
     if given := options.get("angles"):
         angles = [given] if isinstance(given, str) else given
         options["angles"] = [_known_name("[certify] angles", name, archive.state_names) for name in angles]

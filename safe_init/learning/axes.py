@@ -30,9 +30,10 @@ class Axes:
         return self.names[used[0]] if len(used) == 1 else f"({terms}{' ...' * (len(used) > _MOST_TERMS)})"
 
     def at_origin(self, direction: Array) -> str:
-        """The label, and its value at p = 0."""
+        """The label, its value at p = 0, and which rows are meant."""
         value = direction / self.scale @ self.origin / self._unit(direction) + 0.0
-        return f"{self.label(direction)} = {value:.6g}"
+        which = self.condition.replace(" and", ", among those with", 1)
+        return f"{self.label(direction)} = {value:.6g}{which}"
 
     def count_rows(self, rows: Array, view: Array, low: Array, high: Array) -> str:
         """How few `rows` lie in the box low < view p < high. Its ends are rounded inwards, to stay true."""

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.image import imread
 
-from safe_init import Certificate
+from safe_init import Certificate, SafetyFilter
 from safe_init.cli import main
 
 ROOT = Path(__file__).parents[2]
@@ -27,17 +27,29 @@ def test_the_tutorial(tmp_path, monkeypatch, capsys):
     assert blocks("tutorial-log.md", "text")[0] in capsys.readouterr().out
     assert imread("arm.png").std() > 0.05
 
-    # The true arm, under the worst noise and proposals, stays within the limits.
+    # The true arm, let go from rest under the worst proposals, stays within the limits.
     certificate, rng = Certificate.load("arm.json"), np.random.default_rng(1)
-    x = rng.uniform([-0.6, -2], [0.6, 2], (200, 2))
-    x = x[certificate.contains(x)]
-    assert len(x) > 100
-    push = rng.choice([-1.0, 1.0], len(x))
-    for _ in range(40):
-        volts = certificate.filter(x, 5 * push[:, None])[:, 0]
-        speed = x[:, 1] + 0.05 * (10 * np.sin(x[:, 0]) - 0.5 * x[:, 1] + 4 * volts) + 0.003 * push
-        x = np.c_[x[:, 0] + 0.05 * speed, speed]
-        assert (np.abs(np.c_[x, volts]) <= [0.6, 2, 5]).all()
+    angle = rng.uniform(-0.6, 0.6, 200)
+    angle = angle[certificate.contains(angle[:, None])]
+    assert len(angle) > 150
+    safety, speed, push, peak = SafetyFilter(certificate), 0, rng.choice([-5.0, 5.0], (len(angle), 1)), 0
+    for _ in range(60):
+        volts = safety.step((angle + rng.normal(0, 0.0005, len(angle)))[:, None], push)[:, 0]
+        speed += 0.05 * (10 * np.sin(angle) - 0.5 * speed + 4 * volts)
+        angle += 0.05 * speed
+        peak = max(peak, np.abs(angle).max())
+    assert 0.55 < peak <= 0.6
+    assert safety.totals["unexplained"] == safety.totals["violations"] == 0
+
+
+def test_a_rate_limit_is_given_by_the_actions_name(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec(blocks("tutorial-log.md", "python")[0], {})
+    Path("arm.toml").write_text(
+        blocks("tutorial-log.md", "toml")[0] + "[certify]\nrate_limit = { volts = 4 }"
+    )
+    assert main(["certify", "arm.csv", "--config", "arm.toml", "-o", "arm.json"]) == 0
+    assert Certificate.load("arm.json").memory.max_change.tolist() == [4]
 
 
 def test_the_reference_config_is_valid(tmp_path, capsys):
@@ -55,5 +67,5 @@ def test_the_unbalanced_disc_from_file_to_picture(disc_log, tmp_path, monkeypatc
     certificate = Certificate.load("disc.json")
     assert np.sqrt(np.linalg.inv(certificate.P)[0, 0]) >= 0.3
     assert certificate.risk <= 0.01
-    np.testing.assert_array_equal(certificate.constraints.bounds()[1], [0.5, 0.5, 3, 3])
+    np.testing.assert_array_equal(certificate.constraints.bounds()[1], [0.5, 3])
     assert imread("disc.png").std() > 0.05

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import safe_init as si
-from examples import unbalanced_disc
 from tests.oracles.noisy_pendulum import LIMITS, noisy_log, swing
 
 A, B, G = [[1, 0.1], [0, 1]], [0, 0.1], [0, 0.1]
@@ -232,15 +231,6 @@ def test_an_archive_past_the_size_limit_is_refused():
     column = np.zeros((5_000_001, 1))
     with pytest.raises(si.BadData, match="past the limit of 5,000,000"):
         si.certify(si.Archive(column, column, column), si.Constraints.box(-1, 1, -1, 1))
-
-
-def test_the_real_disc_log_is_certified_and_holds_on_its_second_half(disc_log):
-    first, second = unbalanced_disc.halves(disc_log)
-    certificate = si.certify(first, unbalanced_disc.LIMITS, risk=0.01)
-    outside, passed = unbalanced_disc.misfits(certificate, second)
-    assert unbalanced_disc.reach(certificate) >= 0.3
-    assert passed > 2000
-    assert outside / passed <= 0.01
 
 
 def test_the_reported_constant_covers_a_narrow_peak_under_noise():

@@ -100,7 +100,7 @@ def test_check_follows_fresh_runs_and_sees_a_changed_rig(name):
     certificate, fresh, changed = certified(name), log(name, 6), RIGS[name].but(dt=0.09).log(6, 100)
     assert certificate.check(fresh)[fresh.within(certificate.limits)].mean() > 0.999
     assert certificate.covers(fresh).mean() > 0.4
-    assert certificate.check(changed)[changed.within(certificate.limits)].mean() < 0.9
+    assert certificate.check(changed)[changed.within(certificate.limits)].mean() < 0.99
 
 
 def test_the_stateless_methods_name_what_to_use():

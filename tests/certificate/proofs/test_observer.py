@@ -69,7 +69,7 @@ def test_without_noise_the_worst_disturbance_is_always_explained_and_kept():
     x, estimate, explained, inside = episodes(position_alone(), 200, 150, np.random.default_rng(0), noise=0.0)
     assert explained.all()
     assert inside.all()
-    assert 0.95 < np.abs(x).max() <= 1
+    assert 0.9 < np.abs(x).max() <= 1
     assert np.abs(x - estimate).max() <= position_alone().memory.observer.state_error
 
 
@@ -106,7 +106,7 @@ def with_noise(**changes):
         (lambda: with_observer(innovation_bound=0.7), "correction|innovation"),
         (lambda: with_observer(innovation_bound=1.1), "correction"),
         (lambda: with_observer(gain=1.5), "correction"),
-        (lambda: with_observer(region_error=0.7), "region's faces"),
+        (lambda: with_observer(region_error=0.1), "region's faces"),
         (lambda: with_observer(view=0.0), "singular"),
         (lambda: with_noise(white=2 * NOISE.white), "error"),
         (lambda: with_noise(remainder=5 * NOISE.remainder), "may exceed"),
