@@ -112,7 +112,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("table", choices=["noise", "memory"])
     parser.add_argument("--seeds", type=int, default=10)
-    parser.add_argument("--first-seed", type=int, default=1000)
+    parser.add_argument("--first-seed", type=int, default=3000)
     parser.add_argument("--release", type=Path, help="a checkout of an earlier release")
     parser.add_argument("--release-seeds", type=int, default=1, help="its refusals are slow")
     options, rows = parser.parse_args(), []

@@ -26,7 +26,7 @@ from safe_init.synthesis.observer import ErrorSystem, observed
 from safe_init.synthesis.observer_gain import observers_by_strain
 
 # The widths that are tried along the columns in which the plant is nonlinear, as shares of the rows' span.
-_SHARES = (0.8, 0.64, 0.5, 0.38, 0.28, 0.2)
+_SHARES = (0.75, 0.55, 0.38, 0.24)
 # So many of the gains that strain a plain regulator least get a full design.
 _DESIGNED = 2
 # About how far the safe set reaches, in multiples of its ellipsoid.

@@ -17,7 +17,7 @@ from safe_init.models.memory import Memory
 from safe_init.models.observer import Hold, NoiseModel, Observer
 
 # Bounds are stated this much above what is computed here, which stops once transients are below `_SETTLED`.
-_MARGIN, _SETTLED = 1.002, 1e-6
+_MARGIN, _SETTLED = 1.002, 1e-5
 _SLOWEST_POLE = 0.9993
 _LONGEST_HOLD = 300
 # The share of the way to each face of the region that is given up, so that a hold can end sooner.
@@ -107,7 +107,8 @@ class ErrorSystem:
         The region reaches past the rows by the error of an episode's first reading, and only for that.
         """
         start, region = self._at_reset(), self.model.region
-        bounds, _, faces = self._for_ever(gain, view, start.mapped(0 * self._every))
+        slow_alone = self._every[self.size : self.size + self.n]
+        bounds, _, faces = self._for_ever(gain, view, start.mapped(slow_alone.T @ slow_alone))
         if region is not None:
             faces += start.mapped(region.C @ self._every[: self.size]).bounds(self.noise.quantile)
         return bounds, faces
@@ -210,7 +211,10 @@ class ErrorSystem:
             fresh.mapped(output),
             start.mapped(watched @ self._every[: self.size]).bounds(self.noise.quantile),
         )
-        rows = powers(output @ transition[:, :kept], loop, _SETTLED)
+        # The slow noise is stationary from the start, so only the observer's transients are waited out.
+        rows = powers(
+            output @ transition[:, :kept], loop, steps_to_fade(loop[: self.size, : self.size], _SETTLED)
+        )
         variances = np.vecdot(rows @ fresh.covariance[:kept, :kept], rows)
         totals = np.abs(rows @ fresh.generators[:kept]).sum(axis=2)
         variances = np.cumsum(variances, axis=0) - variances + np.diag(direct.covariance)
@@ -238,10 +242,16 @@ def _riccati(A: Array, information: Array, noise: Array) -> Array:
     return (noise + noise.T) / 2
 
 
-def powers(rows: Array, loop: Array, until: float) -> Array:
-    """rows · loopᵏ for k from 0 up, until the loop's slowest mode has shrunk by this factor."""
-    pole, found = min(np.abs(np.linalg.eigvals(loop)).max(), _SLOWEST_POLE), rows[None]
-    while pole ** len(found) > until or len(found) < 2 * len(loop):
+def steps_to_fade(loop: Array, factor: float) -> float:
+    """After how many steps the loop's slowest mode has shrunk by this factor."""
+    pole = np.clip(np.abs(np.linalg.eigvals(loop)).max(), 1e-3, _SLOWEST_POLE)
+    return float(np.log(factor) / np.log(pole) + 2 * len(loop))
+
+
+def powers(rows: Array, loop: Array, steps: float) -> Array:
+    """rows · loopᵏ for k from 0 up, for at least this many steps."""
+    found = rows[None]
+    while len(found) < steps:
         found, loop = np.concatenate([found, found @ loop]), loop @ loop
     return found
 

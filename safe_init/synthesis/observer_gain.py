@@ -7,10 +7,11 @@ from dataclasses import replace
 import numpy as np
 from scipy.linalg import LinAlgError, solve_discrete_are
 
+from safe_init._util.arrays import Array
 from safe_init.models.lure import LureModel
 from safe_init.models.observer import Observer
 from safe_init.sets.constraints import Constraints
-from safe_init.synthesis.observer import ErrorSystem, powers
+from safe_init.synthesis.observer import ErrorSystem, powers, steps_to_fade
 
 # The process noise that a gain is designed for, against the readings'. L takes about this share of ν.
 _EAGERNESS = tuple(10 ** np.arange(0.5, -4.6, -0.25))
@@ -32,13 +33,16 @@ def observers_by_strain(
     reading = np.hypot(reading, 0.01 * scale * (reading / scale).max())
     pushed = np.hypot(noise.process, noise.remainder / noise.quantile) / reading
     strain, found = _strain(plant.model, memory.extend_constraints(constraints)), dict[float, ErrorSystem]()
+    # Whatever the gain, d moves the state, and either the estimate follows or its error grows.
+    if strain(plant.top * noise.remainder, None) > _UNBEARABLE:
+        return found
     for evenness in _EVENNESS if len(scale) > 1 else (1.0,):
         shape, strains = reading * np.maximum(pushed / pushed.max(), evenness), []
         for eagerness in _EAGERNESS:
             system = replace(plant, reading=reading, process=eagerness * shape)
             if (observer := system.observer(longest)) is None:
                 break
-            strains.append(round(strain(observer), 2))
+            strains.append(round(strain(observer.corrections, observer), 2))
             if strains[-1] < _UNBEARABLE:
                 found.setdefault(strains[-1], replace(system, memory=replace(memory, observer=observer)))
             if eagerness < 0.3 and strains[-1] >= strains[-2] >= strains[-3]:
@@ -46,8 +50,8 @@ def observers_by_strain(
     return found
 
 
-def _strain(model: LureModel, constraints: Constraints) -> Callable[[Observer], float]:
-    """A quick ranking of observers: the share of the limits that their errors take up under a regulator.
+def _strain(model: LureModel, constraints: Constraints) -> Callable[[Array, Observer | None], float]:
+    """A quick ranking of observers: the share of the limits that their corrections E and errors take up.
 
     It is the ultimate bound under the best of a few linear-quadratic ones, plus the estimate's own error.
     """
@@ -60,11 +64,14 @@ def _strain(model: LureModel, constraints: Constraints) -> Callable[[Observer], 
         with suppress(LinAlgError, ValueError):
             P = solve_discrete_are(model.A, model.B, weights[:size, :size], cost)
             K = -np.linalg.solve(cost + model.B.T @ P @ model.B, model.B.T @ P @ model.A)
-            responses.append(powers(faces @ np.vstack([np.eye(size), K]), model.A + model.B @ K, 1e-2))
+            loop = model.A + model.B @ K
+            responses.append(powers(faces @ np.vstack([np.eye(size), K]), loop, steps_to_fade(loop, 1e-2)))
 
-    def of(observer: Observer) -> float:
-        on_constraints = np.abs(constraints.C[:, : len(observer.view)]) @ observer.state_error
-        E, error = observer.corrections, np.r_[on_constraints, observer.region_error] / room
+    def of(E: Array, observer: Observer | None) -> float:
+        error = np.zeros(len(room))
+        if observer is not None:
+            on_constraints = np.abs(constraints.C[:, : len(observer.view)]) @ observer.state_error
+            error = np.r_[on_constraints, observer.region_error] / room
         shares = [np.abs(rows @ E).sum(axis=(0, 2)) + error for rows in responses]
         return min((float(share.max()) for share in shares), default=np.inf)
 
