@@ -14,7 +14,7 @@ import safe_init as si
 PLANTS = {"Pendulum": 1.0, "Cubic": 1.0, "Duffing": 1.0}
 
 
-def main(seed: int = 1000) -> None:
+def main(seed: int = 2000) -> None:
     warnings.simplefilter("ignore")
     print("plant     filter      mean |change of u|  largest  share of the way to the limit")
     for name, push in PLANTS.items():

@@ -1,6 +1,6 @@
 """Train a seeded agent behind a predictive shield, and count violations on the plant from the first step.
 
-python -m benchmarks.predictive_learning SWING_UP 60000 1000
+python -m benchmarks.predictive_learning SWING_UP 60000 2000
 """
 
 import sys
@@ -42,7 +42,7 @@ def mean_reward(task: tasks.Task, certificate, agent) -> float:
     return float(np.mean(rewards))
 
 
-def main(name: str = "SWING_UP", steps: str = "60000", seed: str = "1000") -> None:
+def main(name: str = "SWING_UP", steps: str = "60000", seed: str = "2000") -> None:
     torch.set_num_threads(1)
     task, start = getattr(tasks, name), time.process_time()
     certificate = task.certify(int(seed))

@@ -1,6 +1,6 @@
 """Attack predictive certificates of random nonlinear plants with kinks, noise and obstacles.
 
-python -m benchmarks.predictive_soundness 1000 200  # The first seed, and the number of plants.
+python -m benchmarks.predictive_soundness 2000 200  # The first seed, and the number of plants.
 """
 
 import sys
@@ -12,7 +12,7 @@ import safe_init as si
 from tests.oracles.bent_plants import BentPlant, attack, certify
 
 
-def main(first: int = 1000, count: int = 200) -> None:
+def main(first: int = 2000, count: int = 200) -> None:
     outcomes, shares, seconds, refusals = [], [], [], 0
     for seed in range(first, first + count):
         plant, start = BentPlant(seed), time.process_time()

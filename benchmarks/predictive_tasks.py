@@ -1,6 +1,6 @@
 """What a predictive shield lets each task do, under its simple controller and under hostile agents.
 
-python -m benchmarks.predictive_tasks --first-seed 1000 --seeds 5
+python -m benchmarks.predictive_tasks --first-seed 2000 --seeds 5
 """
 
 import argparse
@@ -118,13 +118,18 @@ def judge(name: str, seed: int) -> dict:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--first-seed", type=int, default=1000)
+    parser.add_argument("--first-seed", type=int, default=2000)
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--tasks", nargs="+", choices=NAMES, default=NAMES)
     args = parser.parse_args()
     warnings.simplefilter("ignore")
     for name in args.tasks:
-        rows = [judge(name, seed) for seed in range(args.first_seed, args.first_seed + args.seeds)]
+        rows = []
+        for seed in range(args.first_seed, args.first_seed + args.seeds):
+            try:
+                rows.append(judge(name, seed))
+            except si.SafeInitError as error:
+                print(f"{name}, seed {seed}: {error}")
         print(pd.DataFrame(rows).round(3).to_string(index=False), flush=True)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
-from matplotlib.patches import FancyBboxPatch, Rectangle
+from matplotlib.patches import Circle, Rectangle
 from numpy.typing import NDArray
 
 from lure_envs.checks import Array
@@ -50,7 +50,11 @@ class Renderer:
         broken = (x < plant.x_low) | (x > plant.x_high)
         shown = ((x - self._middle) / plant.half_width).clip(-VIEW, VIEW)
         path = self._extend_trail(copy, step, self._middle + shown * plant.half_width)[:, self._pair]
-        self._path.set_data(*path.T)
+        # An angle that wraps jumps across the picture, and no line should follow it.
+        jumps = 1 + np.flatnonzero(
+            (np.abs(np.diff(path, axis=0)) > 1.5 * plant.half_width[self._pair]).any(axis=1)
+        )
+        self._path.set_data(*np.insert(path, jumps, np.nan, axis=0).T)
         self._dot.set_data(*path[-1:].T)
         is_kept = not broken.any() and self._room.is_clear(x)
         self._dot.set_color(SAFE if is_kept else BROKEN)
@@ -84,11 +88,11 @@ class Renderer:
         low, middle, half = plant.x_low[pair], self._middle[pair], plant.half_width[pair]
         axes.add_patch(Rectangle(tuple(low), 2 * half[0], 2 * half[1], facecolor=ALLOWED, edgecolor="black"))
         for zone in self._room.zones:
-            corner, (width, height) = zone.low - zone.radius, zone.high - zone.low + 2 * zone.radius
-            shape = f"round,pad=0,rounding_size={zone.radius}"
-            axes.add_patch(
-                FancyBboxPatch(tuple(corner), width, height, shape, facecolor="white", edgecolor="black")
+            corner, (width, height) = tuple(zone.low), zone.high - zone.low
+            patch = axes.add_patch(
+                Circle(corner, zone.radius) if zone.radius else Rectangle(corner, width, height)
             )
+            patch.set(facecolor="white", edgecolor="black")
         (self._goal,) = axes.plot(*goal[pair], "*", color=GOAL, markersize=13, animated=True)
         across, up = np.transpose([middle - (VIEW + 0.05) * half, middle + (VIEW + 0.05) * half])
         axes.set(xlim=across, ylim=up)

@@ -388,7 +388,7 @@ class Certificate:
         """For each row of an archive, whether the model is claimed for it, so that `risk` applies.
 
         Without memory that is `archive.within(certificate.limits)`. With memory, earlier rows count too. A
-        predictive model is claimed near its own rows, for steps that it predicts to keep the limits.
+        predictive model is claimed only near the rows that it was learned from.
 
         Args:
             archive: transitions of the same states and actions.
@@ -405,10 +405,8 @@ class Certificate:
         """
         self._require_comparable(archive)
         if self.predictive is not None:
-            model, points = self.predictive_filter.model, np.c_[archive.x, archive.u]
-            is_near = np.isfinite(model.bounds(points)).all(axis=1)
-            stays = self.limits.contains(self.angles.wrap(archive.x + model.steps(points)[0]))
-            return is_near & stays & replace(archive, x=self.angles.wrap(archive.x)).within(self.limits)
+            is_near = np.isfinite(self.predictive_filter.model.bounds(np.c_[archive.x, archive.u])[:, 0])
+            return is_near & replace(archive, x=self.angles.wrap(archive.x)).within(self.limits)
         if self.memory is None or not self._reads_memory:
             return archive.within(self.limits)
         z, links = self._replay(archive)

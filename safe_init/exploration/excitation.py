@@ -59,10 +59,14 @@ _SETTLING_STEPS = 10
 _SLOW_RESPONSE, _HOLDS_TO_RESPOND = 16, (2, 8)
 # The longest hold, in steps. It stops the doubling on a plant that never responds.
 _LONGEST_HOLD = 64
-# A plant is fragile once this many tracking episodes in a row have failed at once, from starts within this
+# A plant is fragile once this many tracking episodes have failed at once, from starts within this
 # share of the state box. It is then steered gently, on a fit to this share of the rows that lie nearest the
-# middle, and its random actions are only a dither: this share of their range, times the gain on the reach.
-_FRAGILE_EPISODES, _CENTRAL_START, _CENTRAL_ROWS, _DITHER = 25, 0.25, 0.25, 0.1
+# middle, and its random actions are only a dither: this share of their range.
+_FRAGILE_EPISODES, _CENTRAL_START, _CENTRAL_ROWS, _DITHER = 12, 0.25, 0.25, 0.1
+# Its episodes are this short, since recovering from a reset is the hardest thing that it is asked to do.
+_FRAGILE_EPISODE = 120
+# That is decided within this many steps, since in a long run any plant fails now and then.
+_FRAGILE_STEPS = 1500
 # The share of segments that pump energy into a plant that is far from linear. The tracker cannot reach its
 # fast states, and pumping does, at the price of more violations.
 _PUMPING_SHARE = 0.4
@@ -83,7 +87,7 @@ class Excitation:
         self._tracker: LQTracker | None = None
         self._hold = self._next_hold = 1
         self._has_lags = self._is_bent = False
-        self._early_failures, self._is_fragile = 0, False
+        self._early_failures, self._is_fragile, self._has_lasted = 0, False, False
 
     def begin(self, x: Array) -> None:
         if self._next_hold != self._hold:
@@ -122,7 +126,7 @@ class Excitation:
 
     def _choose(self, x: Array) -> Array:
         u = self._random_point(len(self._actions.low))
-        u = u * _DITHER * self._reach_gain if self._is_fragile else u
+        u = u * _DITHER if self._is_fragile else u
         if self._is_tracking and self._remaining <= 0:
             self._begin_segment(len(x))
         if self._is_tracking and self._tracker:
@@ -147,13 +151,15 @@ class Excitation:
             for _ in range(min(self._episode_steps, len(self._history.transitions))):
                 self._history.transitions.pop()
         if self._episode_steps > _SETTLING_STEPS:
-            self._early_failures = 0
+            self._has_lasted = True
             self._adjust_reach_gain(failed or diverged)
         elif failed and self._tracker:
             self._early_failures += np.abs(self._box.scale(self._history.starts[-1])).max() < _CENTRAL_START
-            if self._early_failures >= _FRAGILE_EPISODES and not self._is_fragile:
-                self._is_fragile, self._reach_gain = True, 1.0
-        return diverged or self._episode_steps >= min(_LONGEST_EPISODE, _SETTLING_STEPS + self._steps // 10)
+            is_plain = self._steps <= _FRAGILE_STEPS and not self._has_lags and self._hold == 1
+            if self._early_failures >= _FRAGILE_EPISODES and is_plain and not self._is_fragile:
+                self._is_fragile, self._has_lasted = True, False
+        longest = _FRAGILE_EPISODE if self._is_fragile else _LONGEST_EPISODE
+        return diverged or self._episode_steps >= min(longest, _SETTLING_STEPS + self._steps // 10)
 
     def _adjust_reach_gain(self, failed: bool) -> None:
         """In large steps at first, so that a short run finds the limits too."""
@@ -171,6 +177,8 @@ class Excitation:
             log_ranges = np.log([_SEGMENT_STEPS, _RANDOM_SHARE, _REACH])
             length, self._random_share, self._reach = np.exp(self._rng.uniform(*log_ranges.T))
             self._target, self._remaining = self._random_point(n), int(length)
+            if self._is_fragile:  # A far target would be approached too violently.
+                self._target = (self._target + self._box.scale(self._states[0])) / 2
             self._is_pumping = self._is_bent and self._rng.random() < _PUMPING_SHARE
 
     def _refit(self) -> None:
@@ -180,8 +188,11 @@ class Excitation:
         x, u, x_next, time = map(np.array, zip(*history.transitions, strict=True))
         self._box = history.box_to_fill(x)
         x, u, x_next = self._box.scale(x), self._actions.scale(u), self._box.scale(x_next)
-        has_long_runs = can_fit_lags(x, u, time) and not self._is_fragile
+        has_long_runs = can_fit_lags(x, u, time)
+        if self._is_fragile and has_long_runs and needs_lags(x, u, x_next, time):
+            self._is_fragile, self._has_lags = False, True  # It was a delay that made it fail.
         if self._is_fragile:
+            has_long_runs = False
             central = np.argsort(np.linalg.norm(np.c_[x, u], axis=1))[: int(_CENTRAL_ROWS * len(x))]
             x, u, x_next = x[central], u[central], x_next[central]
         can_lag = has_long_runs and lagged_size(x.shape[1], u.shape[1]) <= MAX_TRACKED_STATES
@@ -196,7 +207,7 @@ class Excitation:
         self._tracking_share = min(max(2 * history.share_beyond_starts(), _TRACKING_SHARE[0]), most)
         if self._has_lags or self._hold > 1:  # Short episodes show neither a delay nor a slow response.
             self._tracking_share = _TRACKING_SHARE[1]
-        if self._early_failures >= _FRAGILE_EPISODES:  # Only short episodes stay near the middle as yet.
+        if self._is_fragile and not self._has_lasted:  # Only short episodes stay near the middle as yet.
             self._tracking_share = 0.5
 
     def _choose_hold(self) -> None:

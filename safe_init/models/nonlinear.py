@@ -119,6 +119,11 @@ class ErrorBound:
             reach=float(sizes("reach", self.reach, 1)[0]),
         )
 
+    def distances(self, places: Array) -> Array:
+        """t from each ball to a place of its own."""
+        outside_box = np.maximum(self.low - places, places - self.high).max(axis=1)
+        return np.maximum(np.linalg.norm(places - self.centres, axis=1) - self.radii, outside_box).clip(0)
+
 
 @dataclass(frozen=True, eq=False)
 class NonlinearModel:

@@ -33,6 +33,9 @@ from safe_init.synthesis.rest_cores import CoreBuilder
 
 # Rows cannot cover more dimensions than this closely enough for a local bound.
 MOST_STATES = 16
+# Steps that end this far beyond a limit, in half-ranges of the rows, are still fitted: they show the plant at
+# the limit. Those that end further out only raise the error bound where they begin.
+_JUST_BEYOND = 0.05
 _NO_MEMORY = "A predictive certificate has no memory of its own."
 
 
@@ -80,7 +83,6 @@ def _certificate(
         indices,
         request.prior,
         is_ordinary=is_ordinary,
-        is_allowed=lambda x: request.limits.contains(angles.wrap(x)),
         seed=request.seed,
         tick=request.tick,
         like=like.model if like else None,
@@ -162,8 +164,15 @@ def _audited(request: Request, angles: Angles) -> tuple[NormalizedData, Mask, li
         kept[data.index[strays]] = False
         data = _normalized(archive, request.limits, kept, angles)
         is_ordinary = ~np.isin(data.index, impacts)
+    # Well beyond the limits a plant may do anything, such as hit a stop, which would spoil the fit within
+    # them.
+    limits, n = request.limits, archive.n_states
+    slack = limits.slack(archive.x_next[data.index], np.zeros(archive.n_inputs))[
+        :, (alone := ~limits.D.any(axis=1))
+    ]
+    stays = (slack > -_JUST_BEYOND * np.abs(limits.C[alone]) @ data.scale[:n]).all(axis=1)
     request.tick()
-    return data, is_ordinary, notes
+    return data, is_ordinary & stays if stays.mean() > 0.5 else is_ordinary, notes
 
 
 def _normalized(archive: Archive, limits: Constraints, rows: Mask, angles: Angles) -> NormalizedData:

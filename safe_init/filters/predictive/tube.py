@@ -34,6 +34,8 @@ from safe_init.models.nonlinear import CELLS, NonlinearModel
 
 # Every size is raised by this factor, which outweighs the rounding of the arithmetic here.
 _INFLATION = 1 + 1e-7
+# Of one kernel's value: six squarings multiply the rounding of the exponential's series by 64.
+_SUM_ROUNDING = 3e-14
 # Zones are repeated only one turn to either side, so a tube must be narrower than that.
 _WIDEST_ANGLE = 1.0
 # Over a distance h, a term's second derivative changes by at most its bend times √(16 √5 h / 3). Integrating
@@ -51,6 +53,7 @@ class Tube(NamedTuple):
 
     grams: Array
     bends: Array  # For each term its `bend`, and then all of its `local_bends`.
+    roundings: Array  # How far rounding may put each term's sum off, since its weights are large and cancel.
     shapes: Array
     joint: Array  # The shape of (x, u), and then of ψ.
     matrices: Array
@@ -66,6 +69,7 @@ def tube_tables(model: NonlinearModel, horizon: int) -> Tube:
     return Tube(
         np.array([W.T @ W for W in maps]),
         np.array([np.r_[term.bend, *term.local_bends] for term in terms]).reshape(-1, 3 + CELLS),
+        np.array([_SUM_ROUNDING * np.abs(term.weights).sum() for term in terms], dtype=np.float64),
         np.zeros((horizon + 1, n, n)),
         np.zeros((size, size)),
         np.zeros((2, n, n)),
@@ -215,7 +219,7 @@ def _bound_errors(mean: Mean, balls: Balls, tube: Tube, ball: int) -> bool:
                 bend = tube.bends[term, 0]
                 if bend * radius**2 > _SLIGHT * error:
                     bend = min(bend, _local_bend(mean, tube.bends[term], term, radius))
-                error += bend / 2 * radius**2
+                error += bend / 2 * radius**2 + tube.roundings[term] * (1 + radius)
         for j in range(len(psi)):
             error += abs(mean.slopes[i, j]) * extra[j]
         errors[i] = _INFLATION * error

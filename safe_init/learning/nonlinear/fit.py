@@ -68,7 +68,6 @@ def fit_nonlinear(
     prior: Prior,
     *,
     is_ordinary: Mask,
-    is_allowed: Callable[[Array], Mask],
     seed: int,
     tick: Callable[[], object],
     like: NonlinearModel | None = None,
@@ -78,8 +77,6 @@ def fit_nonlinear(
     Args:
         data: the rows, with the step of each angle taken the short way round.
         is_ordinary: false for rows that no smooth model fits, such as impacts. They only raise the bound.
-        is_allowed: whether states keep the limits. A step that leaves them, and is predicted to, needs no
-            bound.
         like: an earlier model of this plant. Its channels and directions are kept, which saves their search.
     """
     n, points = data.n_states, data.to_plant(data.z)
@@ -87,9 +84,7 @@ def fit_nonlinear(
     unit = np.r_[data.scale, data.scale[list(angles)]]
     unit[[*angles, *range(len(centre), len(unit))]] = np.tile(np.minimum(data.scale[list(angles)], 1.0), 2)
     z, steps = features(points, centre, angles) / unit, data.step * data.scale[:n]
-    stays = is_allowed(points[:, :n] + steps)
-    rows = data.uncrowded[(is_ordinary & stays)[data.uncrowded]]
-    rows = rows if len(rows) > len(data.uncrowded) / 2 else data.uncrowded[is_ordinary[data.uncrowded]]
+    rows = data.uncrowded[is_ordinary[data.uncrowded]]
 
     basis = data.scale[:n, None] * shared_channels(z[rows], data.step[rows]) if like is None else like.basis
     values = np.linalg.solve(basis, steps.T).T
@@ -97,10 +92,9 @@ def fit_nonlinear(
     if like is None:
         declared = _declared_features(prior, data, angles)
         groups = [[j, *(cosine for sine, cosine in pairs if sine == j)] for j in range(len(centre))]
-        fits = [
-            ChannelFit.best(z, y, rows, find_directions(z, y, rows, declared, seed, tick), groups)
-            for y in values.T
-        ]
+        found = [find_directions(z, y, rows, declared, seed, tick) for y in values.T]
+        usual = np.median([np.linalg.norm(W, axis=0) for W in found], axis=0)
+        fits = [ChannelFit.best(z, y, rows, W, usual, groups) for y, W in zip(values.T, found, strict=True)]
     else:
         fits = [
             ChannelFit.along(z, y, rows, [term.directions * unit for term in like.terms if term.channel == i])
@@ -114,8 +108,7 @@ def fit_nonlinear(
     for fold in range(_FOLDS):
         held_out[folds == fold] = np.array([fit.errors_without(folds == fold) for fit in fits]).T
         tick()
-    matters = stays | is_allowed(points[:, :n] + steps - own @ basis.T)
-    sizes = np.maximum(np.abs(own), np.abs(held_out)) * matters[:, None]
+    sizes = np.maximum(np.abs(own), np.abs(held_out))
 
     actions, weight = slice(n, len(centre)), 1.0
     if not any(term.directions[:, actions].any() for term in terms):
@@ -125,7 +118,7 @@ def fit_nonlinear(
     places = z @ metric.T
     growth = _growth(fits, places, sizes, rows)
 
-    noise, notes = _noise(data, held_out, is_ordinary & matters)
+    noise, notes = _noise(data, held_out, is_ordinary)
     # A float32 reading is rounded in proportion to its size, and the sum of the kernels to that of its terms.
     rounding = np.abs(np.linalg.inv(basis)) @ (2.0**-24 * np.abs(points[:, :n]).max(axis=0))
     least = (
@@ -143,7 +136,7 @@ def fit_nonlinear(
             ChannelErrors(sizes[used, i], growth[used, i], least[i], noise[i], bends[i]) for i in range(n)
         ]
         bound, shares = calibrate(Cover(places[used]), metric / unit, errors, folds[used], is_ordinary[used])
-        bound = replace(bound, slope=np.maximum(bound.slope, _doubt(fits, bound, metric, possible)))
+        bound = _with_doubt(bound, fits, metric, possible)
         model = NonlinearModel(centre, data.scale, angles, basis, terms, bound)
         tick()
         others = np.setdiff1d(np.arange(len(z)), used)
@@ -192,27 +185,38 @@ def _growth(fits: list[ChannelFit], places: Array, sizes: Array, rows: Indices) 
     return growth
 
 
-def _doubt(
-    fits: list[ChannelFit], bound: ErrorBound, metric: Array, possible: Callable[[Array], Array]
-) -> Array:
-    """For each ball and channel, the slope at which the bound grows as the regression's own doubt does.
+def _with_doubt(
+    bound: ErrorBound, fits: list[ChannelFit], metric: Array, possible: Callable[[Array], Array]
+) -> ErrorBound:
+    """The bound, raised to cover the regression's own doubt at probes on and beyond each ball's surface.
 
     That guarantees nothing by itself. But it tells a rough function, which cannot be extrapolated, from a
     smooth one, in places where no held-out row lies. `possible` moves features to where a plan could be.
     """
-    slopes, inverse, radii = np.zeros_like(bound.floor), np.linalg.pinv(metric), bound.radii[:, None]
+    floor, slope, inverse, radii = (
+        bound.floor.copy(),
+        bound.slope.copy(),
+        np.linalg.pinv(metric),
+        bound.radii[:, None],
+    )
     ends = np.maximum(bound.low - bound.centres, -radii), np.minimum(bound.high - bound.centres, radii)
     for i, fit in enumerate(fits):
         used = np.any([term.fit.directions.any(axis=0) for term in fit.terms], axis=0)
         usual = np.quantile(fit.std(fit.z[fit.rows[:1000]]), 0.95)
-        for axis in np.flatnonzero(np.abs(inverse[used]).sum(axis=0) > 0.1):
-            for (side, end), t in product(zip((-1, 1), ends, strict=True), (REACH / 3, REACH)):
-                probes = bound.centres @ inverse.T + np.outer(end[:, axis] + side * t, inverse[:, axis])
-                doubt = _DEVIATIONS * (fit.std(possible(probes)) - usual)
-                slopes[:, i] = np.maximum(
-                    slopes[:, i], (doubt - bound.floor[:, i] - bound.curvature[i] * t**2) / t
-                )
-    return slopes
+        axes = np.flatnonzero(np.abs(inverse[used]).sum(axis=0) > 0.1)
+        for further, axis, (side, end) in product(
+            (0, REACH / 3, REACH), axes, zip((-1, 1), ends, strict=True)
+        ):
+            probes = possible(
+                bound.centres @ inverse.T + np.outer(end[:, axis] + side * further, inverse[:, axis])
+            )
+            t = bound.distances(probes @ metric.T)
+            doubt = _DEVIATIONS * (fit.std(probes) - usual) - bound.curvature[i] * t**2
+            floor[:, i] = np.maximum(floor[:, i], doubt * (t < REACH / 30))
+            slope[:, i] = np.maximum(
+                slope[:, i], (doubt - floor[:, i]) / np.maximum(t, REACH / 30) * (t < 1.5 * REACH)
+            )
+    return replace(bound, floor=floor, slope=slope)
 
 
 def _nearest_possible(

@@ -27,12 +27,12 @@ from safe_init.models.nonlinear import KernelSum
 _SEARCHED_ROWS, _FITTED_ROWS = 2500, 8000
 # The filter's time grows with the inducing points, so more are taken only while they cut the error this much,
 # and while it is above this share of a half-range.
-_POINTS, _WORTHWHILE, _FINE_ENOUGH = (24, 48, 96, 192, 320), 1.25, 3e-6
+_POINTS, _WORTHWHILE, _FINE_ENOUGH = (24, 48, 96, 192, 320, 500), 1.25, 3e-6
 # A state's step shares earlier channels if they leave less than this share of its nonlinear part.
 _SHARED = 0.3
 # A term for each feature is tried where one joint term leaves more than this error. It is pursued unless it
 # leaves this many times as much. Such a term has this many length scales to a half-range.
-_GOOD_ENOUGH, _PROMISING, _PER_HALF_RANGE = 2e-5, 8.0, 1.5
+_GOOD_ENOUGH, _PROMISING, _PER_HALF_RANGE = 1e-5, 8.0, 1.5
 _SWEEPS = 2
 
 
@@ -68,7 +68,7 @@ class ChannelFit:
 
     @classmethod
     def best(
-        cls, z: Array, y: Array, rows: Indices, directions: Array, groups: list[list[int]]
+        cls, z: Array, y: Array, rows: Indices, directions: Array, elsewhere: Array, groups: list[list[int]]
     ) -> ChannelFit:
         """One term along the directions, or one for each of the `groups` of features that those involve.
 
@@ -76,6 +76,12 @@ class ChannelFit:
         together.
         """
         joint, identity = cls.along(z, y, rows, [directions]), np.eye(z.shape[1])
+        lengths = np.linalg.norm(directions, axis=0)
+        lengths = np.where(lengths > 0, lengths, elsewhere)
+        if 2 < len(directions) < np.count_nonzero(lengths) and joint.error > _GOOD_ENOUGH / 3:
+            # The search saw few rows, and may have dropped a weak direction that all of them show.
+            whole = cls.along(z, y, rows, [np.diag(lengths)[lengths > 0]])
+            joint = whole if _WORTHWHILE * whole.error < joint.error else joint
         apart = [_PER_HALF_RANGE * identity[group] for group in groups if directions[:, group].any()]
         if len(apart) < 2 or joint.error < _GOOD_ENOUGH:
             return joint
@@ -104,8 +110,8 @@ class ChannelFit:
 
     @cached_property
     def error(self) -> float:
-        """The root mean square of the last term's leave-one-out errors."""
-        return float(self.terms[-1].fit.held_out_errors.std())
+        """The mean size of the last term's leave-one-out errors. A few far rows would rule their squares."""
+        return float(np.abs(self.terms[-1].fit.held_out_errors).mean())
 
     def predict(self, z: Array) -> Array:
         return sum((term.fit.predict(z) for term in self.terms), np.zeros(len(z)))
@@ -142,7 +148,9 @@ class ChannelFit:
                 break
             chosen = z[informative_subset(z @ directions.T, best.residual, count)]
             fit = SparseGP(sample, directions, chosen)
-            if best.held_out.std() / fit.held_out.std() > (_WORTHWHILE if len(places) else 1.005):
+            if np.abs(best.held_out).mean() / np.abs(fit.held_out).mean() > (
+                _WORTHWHILE if len(places) else 1.005
+            ):
                 best, places = fit, chosen
             elif count > 2 * max(len(places), counts[0]):
                 break
