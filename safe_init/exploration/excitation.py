@@ -65,6 +65,9 @@ _LONGEST_HOLD = 64
 _FRAGILE_EPISODES, _CENTRAL_START, _CENTRAL_ROWS, _DITHER = 12, 0.25, 0.25, 0.1
 # Its episodes are this short, since recovering from a reset is the hardest thing that it is asked to do.
 _FRAGILE_EPISODE = 120
+# This many of them end with a swing from one bound of the action to the other, to show that the actuator
+# follows.
+_SWINGS = 14
 # That is decided within this many steps, since in a long run any plant fails now and then.
 _FRAGILE_STEPS = 1500
 # The share of segments that pump energy into a plant that is far from linear. The tracker cannot reach its
@@ -87,6 +90,7 @@ class Excitation:
         self._tracker: LQTracker | None = None
         self._hold = self._next_hold = 1
         self._has_lags = self._is_bent = False
+        self._swings = 0
         self._early_failures, self._is_fragile, self._has_lasted = 0, False, False
 
     def begin(self, x: Array) -> None:
@@ -131,7 +135,13 @@ class Excitation:
             self._begin_segment(len(x))
         if self._is_tracking and self._tracker:
             s = self._model.state(self._box.scale(np.array(self._states)), self._earlier_actions())
-            if self._is_fragile:
+            if (
+                self._is_fragile
+                and self._episode_steps >= _FRAGILE_EPISODE - 2
+                and self._swings < 2 * _SWINGS
+            ):
+                u, self._swings = np.full(len(u), (-1.0) ** ((self._swings + 1) // 2)), self._swings + 1
+            elif self._is_fragile:
                 u = self._tracker.track(s, self._target, _LONGEST_EPISODE) + 2 * self._random_share * u
             elif self._is_pumping:
                 u = np.sign(s @ self._model.B) if self._rng.random() > self._random_share / 2 else u

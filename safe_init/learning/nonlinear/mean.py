@@ -73,7 +73,7 @@ class ChannelFit:
         """One term along the directions, or one for each of the `groups` of features that those involve.
 
         Kinks in several features, as of a saturation and a stop, need few points each, but very many
-        together.
+        together. `elsewhere` is each feature's usual inverse length scale in the other channels.
         """
         joint, identity = cls.along(z, y, rows, [directions]), np.eye(z.shape[1])
         lengths = np.linalg.norm(directions, axis=0)
