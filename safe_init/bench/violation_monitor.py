@@ -62,7 +62,7 @@ class ViolationMonitor(gym.Wrapper):
             self._involves_action, limits.C @ before + limits.D @ np.ravel(action), limits.C @ self._true_x
         )
         is_kept = all(map(le, left_side.tolist(), limits.b.tolist())) and (
-            not limits.zones or limits.is_clear(self.x)
+            not limits.zones or limits.is_clear(self._true_x)
         )
         if info.get("cost", 0) > 0 or not is_kept:
             self.violations += 1

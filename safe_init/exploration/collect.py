@@ -45,7 +45,8 @@ def collect(
             made to cover states and actions jointly.
         state: the map from one observation to the state. By default, the identity.
         within: an episode ends when the state leaves these constraints, a start outside them is drawn again,
-            and the default actions keep to them.
+            and the default actions keep to them. States are compared as they are read, so give an angle in
+            the turn that its limits are in.
         reset_options: for every reset.
         seed: for the environment and the excitation.
 

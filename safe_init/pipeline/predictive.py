@@ -88,9 +88,8 @@ def _certificate(
         like=like.model if like else None,
     )
     _require_no_memory(request, data, fit, is_ordinary)
-    noise = fit.errors * is_ordinary[:, None] * fit.has_noise
     shown = sensor.sensor_error(
-        data, noise, Lags.none(n, archive.n_inputs), request.constraints, request.risk
+        data, fit.noise, Lags.none(n, archive.n_inputs), request.constraints, request.risk
     )
     if shown.any():
         notes.append(f"the errors look like sensor noise, so the limits lose {show(shown)}")

@@ -14,8 +14,8 @@ from safe_init.sets.constraints import Constraints
 from safe_init.sets.zones import Zone
 
 TURN = 2 * np.pi
-# Limits this close to a full turn apart, as ±3.14 are, leave the angle free.
-_NEARLY_A_TURN = TURN - 4e-3
+# Limits this close to a full turn apart, as ±3.14 and ±3.2 are, leave the angle free.
+_NEARLY_A_TURN, _OVER_A_TURN = TURN - 4e-3, TURN + 0.12
 
 
 class Angles:
@@ -47,6 +47,11 @@ class Angles:
                 raise BadData(
                     f"{names[i]} is an angle, so a limit that involves it has a meaning only if {names[i]} "
                     "is also limited on both sides, by less than a full turn. Give it both limits, or none."
+                )
+            if _OVER_A_TURN < high - low < np.inf:
+                raise BadData(
+                    f"{names[i]} is an angle, so limits that are {high - low:.4g} apart would limit nothing. "
+                    "If they count turns, as for a cable, do not list it as an angle. Otherwise drop them."
                 )
             self.middle[i] = (low + high) / 2 if np.isfinite(low) else 0.0
             kept &= ~(is_free & (column != 0))

@@ -33,6 +33,10 @@ from safe_init.sets.ellipsoid import log_volume
 # The disturbance is this multiple of the most that the samples show, to cover what lies between them.
 _SAMPLE_MARGIN = 1.2
 _SAMPLES_PER_STATE = 60
+# Up to so many states the samples find the largest remainder. With more, so many steps of ascent do.
+_SAMPLES_SUFFICE, _ASCENTS = 4, 6
+# A discrete core's disturbance widens the set that it must cover, so it is raised by this, for a few rounds.
+_SETTLED, _ROUNDS = 1.05, 5
 # The sizes that are tried, as shares of the largest that the limits allow.
 _SIZES = 0.98 * 0.75 ** np.arange(22)
 # Of the shares of 1 − α² that the best shape would need, a core's disturbance may take up this much.
@@ -130,7 +134,7 @@ class CoreBuilder:
         spare = np.linalg.inv(np.eye(n) - F @ F.T / squares[:, None, None])
         lowest = np.inf
         for size in _SIZES:
-            offsets = size * self._ball @ T.T
+            offsets = self._with_steepest(core, size * T) @ (size * T).T
             if (E := self._disturbance(core, offsets, offsets @ core.K.T)) is None:
                 continue
             # The LMI holds if F Fᵀ/α² + Σ dᵢ dᵢᵀ/μᵢ ≺ I. With μᵢ in proportion to ‖dᵢ‖, that fixes their sum.
@@ -151,25 +155,57 @@ class CoreBuilder:
             lowest = min(lowest, floors[best])
         return None
 
+    def _with_steepest(self, core: Core, T: Array) -> Array:
+        """Points of the unit ball, with those at which each channel's remainder is largest.
+
+        From a few states on, samples miss a remainder that grows along one direction. Climbing its gradient
+        over the sphere finds it; for a quadratic, that is the power method.
+        """
+        n = len(T)
+        if n <= _SAMPLES_SUFFICE:
+            return self._ball
+        to_pair, channels = np.vstack([T, core.K @ T]), np.linalg.inv(self.model.model.basis)
+        rest, linear = np.r_[core.x_eq, core.u_eq], np.c_[core.model.A - np.eye(n), core.model.B]
+        points = self._ball[2 * n : 3 * n]
+        for _ in range(_ASCENTS):
+            slopes = channels @ (self.model.steps(rest + points @ to_pair.T)[1] - linear) @ to_pair
+            own = slopes[np.arange(n), np.arange(n)] + 1e-300 * points
+            points = own / (np.abs(own).max(axis=1, keepdims=True))
+            points /= np.linalg.norm(points, axis=1, keepdims=True)
+        return np.vstack([self._ball, points, -points])
+
     def _for_levels(self, core: Core, T: Array) -> Core | None:
         """The largest copy of the ellipsoid from which the rounded policy keeps the limits."""
         low, high = (end[-1] - core.u_eq[0] for end in self._action_box)
         T = T * min(0.5 - low, high + 0.5, 1.5) / np.linalg.norm(core.K @ T)
         for size in _SIZES[:4]:
             trial = replace(core, P=_shape(size * T))
-            offsets = self._visited(trial, size * T, low, high)
-            actions = np.clip(np.rint(core.u_eq + offsets @ core.K.T) - core.u_eq, low, high)
-            E = self._disturbance(core, offsets, actions)
+            E = self._settled_disturbance(trial, size * T, low, high)
             if E is not None and (verified := self._verified(replace(trial, model=replace(core.model, E=E)))):
                 return verified
         return None
 
-    def _visited(self, core: Core, T: Array, low: float, high: float) -> Array:
-        """States that the rounded policy passes through from the ellipsoid, and some way around those."""
+    def _settled_disturbance(self, core: Core, T: Array, low: float, high: float) -> Array | None:
+        """E that covers the nonlinear model wherever the rounded policy goes under that same E."""
+        E = np.zeros((len(T), len(T)))
+        for _ in range(_ROUNDS):
+            offsets = self._visited(core, T, E, low, high)
+            actions = np.clip(np.rint(core.u_eq + offsets @ core.K.T) - core.u_eq, low, high)
+            if (needed := self._disturbance(core, offsets, actions)) is None:
+                return None
+            is_wider = np.linalg.norm(needed, axis=0) > np.linalg.norm(E, axis=0)
+            if not is_wider.any():
+                return E
+            E = np.where(is_wider, _SETTLED * needed, E)
+        return None
+
+    def _visited(self, core: Core, T: Array, E: Array, low: float, high: float) -> Array:
+        """States that the rounded policy passes through from the ellipsoid, each run under a steady push."""
         offsets, model = [self._ball @ T.T], core.model
+        pushes = np.random.default_rng(0).choice([-1.0, 1.0], offsets[0].shape) @ E.T
         for _ in range(int(min(3 / (1 - core.alpha), 200))):
             actions = np.clip(np.rint(core.u_eq + offsets[-1] @ core.K.T) - core.u_eq, low, high)
-            offsets.append(offsets[-1] @ model.A.T + actions @ model.B.T)
+            offsets.append(offsets[-1] @ model.A.T + actions @ model.B.T + pushes)
         later = np.vstack(offsets[1:])
         return np.vstack([offsets[0], 1.2 * later[:: len(offsets) // 4 + 1]])
 

@@ -219,3 +219,40 @@ def test_the_command_line_takes_zones_and_angles(tmp_path, monkeypatch, capsys):
         (tmp_path / "c.toml").write_text(limits + text)
         assert main(["inspect", "log.npz", "-c", "c.toml"]) == 2
         assert cause in capsys.readouterr().err
+
+
+def test_a_kink_does_not_hide_slow_sensor_noise():
+    def step(x, error, u):
+        return 0.97 * x + 0.1 * u + 0.03 * (x < -0.6), 0.995 * error + 0.001 * rng.standard_normal(len(x))
+
+    rng, rows = np.random.default_rng(0), []
+    x, error = rng.uniform(-1, 1, 30), 0.01 * rng.standard_normal(30)
+    for k in range(100):
+        if k % 25 == 0:
+            target = rng.uniform(-1.1, 1.1, 30)
+        u, y = np.clip(rng.uniform(-0.8, 0.8, 30) + np.clip(target - x, -0.5, 0.5), -1, 1), x + error
+        x, error = step(x, error, u)
+        rows.append((y, u, x + error))
+    archive = si.Archive(*np.transpose(rows, (1, 2, 0)).reshape(3, -1))
+    safety = si.SafetyFilter(si.certify(archive, si.Constraints.box(-1, 1, -1, 1), predictive=True))
+
+    x, error, peak = np.zeros(30), 0.01 * rng.standard_normal(30), 0.0
+    for _ in range(60):
+        x, error = step(x, error, safety.step((x + error)[:, None], np.ones((30, 1)))[:, 0])
+        peak = max(peak, x.max())
+    assert 0.8 < peak <= 1
+
+
+def test_limits_on_an_angle_that_count_turns_are_refused():
+    x, u = np.random.default_rng(0).uniform(-1, 1, (2, 500))
+    with pytest.raises(si.BadData, match="count turns"):
+        si.certify(si.Archive(7 * x, u, 7 * x + 0.1 * u), si.Constraints.box(-7, 7, -1, 1), angles=[0])
+
+
+@pytest.mark.filterwarnings("ignore::safe_init.BreachWarning")
+def test_outside_the_safe_set_the_action_still_keeps_the_limits_on_actions_alone():
+    x, u = np.random.default_rng(0).uniform(-1, 1, (2, 2000, 2))
+    diamond = si.Constraints(np.zeros((4, 2)), [[1, 1], [1, -1], [-1, 1], [-1, -1]], np.ones(4))
+    limits = si.Constraints.box([-1, -1], [1, 1], [-1, -1], [1, 1]) & diamond
+    safety = si.SafetyFilter(si.certify(si.Archive(x, u, 1.02 * x + 0.1 * u), limits, predictive=True))
+    assert 0.9 < np.abs(safety.step([2.0, 2.0], [0.0, 0.0])).sum() <= 1

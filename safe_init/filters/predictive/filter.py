@@ -57,6 +57,9 @@ class PredictiveFilter:
         )
         sizes = np.r_[np.linalg.norm(limits.normals * model.scale, axis=1), self._zone_sizes]
         self.tables = self._less(SPARE * sizes)
+        kept, core = cores[0].constraints, cores[0]
+        is_tied = ~kept.C.any(axis=1) & (np.count_nonzero(kept.D, axis=1) > 1)
+        self._tied_actions = kept.D[is_tied] / kept.slack(core.x_eq, core.u_eq)[is_tied, None]
         self._size, self._no_rows = state.state_size(horizon, n, m), np.zeros((0, 0))
         self._levels = int(limits.action_high[0] - limits.action_low[0]) + 1 if limits.is_discrete else 1
 
@@ -78,6 +81,11 @@ class PredictiveFilter:
     def act(self, z: Array, u: Array) -> tuple[Array, Array]:
         z, u = z.copy(), u.copy()
         self._run(search.ACT, z, u)
+        if len(self._tied_actions):
+            # A plan that is not verified keeps only to the box of the actions.
+            u_eq = self.convex.core.u_eq
+            excess = ((u - u_eq) @ self._tied_actions.T).max(axis=-1, keepdims=True)
+            u = np.where(excess > 1, u_eq + (u - u_eq) * (1 - 1e-6) / np.maximum(excess, 1), u)
         return u, z
 
     def advance(self, z: Array, u: Array, x_next: Array) -> Array:

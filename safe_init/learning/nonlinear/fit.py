@@ -37,16 +37,16 @@ _LINEAR_ACTION_WEIGHT = 0.4
 _DEVIATIONS = 3.0
 # The bound is built from this many rows, and then from any others that do not fit it.
 _CALIBRATED_ROWS = 20_000
-# Errors whose median is this share of their 99th percentile are alike everywhere, and so are noise.
-_ALIKE = 0.15
+# Noise seldom exceeds this many times its median size. What does is the fit's own error, as at a kink.
+_LARGEST_NOISE = 10.0
 
 
 @dataclass(frozen=True, eq=False)
 class NonlinearFit:
     """A model, each row's held-out `errors` in normalized states, and how many rows are independent.
 
-    `misses` counts the held-out rows that the other rows' bound did not cover. `has_noise` marks the states
-    whose errors are alike everywhere.
+    `misses` counts the held-out rows that the other rows' bound did not cover. `noise` is the part of the
+    errors that is alike everywhere.
     """
 
     model: NonlinearModel
@@ -54,7 +54,7 @@ class NonlinearFit:
     order: OrderStatistics
     misses: int
     notes: list[str]
-    has_noise: Mask
+    noise: Array
 
     @property
     def is_noisy(self) -> bool:
@@ -118,7 +118,7 @@ def fit_nonlinear(
     places = z @ metric.T
     growth = _growth(fits, places, sizes, rows)
 
-    noise, notes = _noise(data, held_out, is_ordinary)
+    noise, rows_per_value, notes = _noise(data, held_out, is_ordinary)
     # A float32 reading is rounded in proportion to its size, and the sum of the kernels to that of its terms.
     rounding = np.abs(np.linalg.inv(basis)) @ (2.0**-24 * np.abs(points[:, :n]).max(axis=0))
     least = (
@@ -145,15 +145,16 @@ def fit_nonlinear(
             break
         used = np.union1d(used, misfits)
     in_time = shares[np.argsort(np.argsort(data.trajectories.order)[used])]
-    independent = len(used) / autocorrelation_time((in_time > np.quantile(in_time, 0.97)).astype(float))
+    bursts = autocorrelation_time((in_time > np.quantile(in_time, 0.97)).astype(float))
+    independent = len(used) / max(bursts, rows_per_value)
     order = OrderStatistics(len(used), independent, n)
     return NonlinearFit(
         model,
-        held_out @ basis.T / data.scale[:n],
+        in_states := held_out @ basis.T / data.scale[:n],
         order,
         int((shares > 1 + 1e-9).sum()),
         notes,
-        np.abs(basis) @ noise > 0,
+        _as_noise(in_states, is_ordinary),
     )
 
 
@@ -237,15 +238,19 @@ def _nearest_possible(
     return features(points, centre, angles) / unit
 
 
-def _noise(data: NormalizedData, errors: Array, is_used: Mask) -> tuple[Array, list[str]]:
-    """For each channel whose errors are noise, a bound on its tail and on any part that actions drive."""
-    median, high = np.quantile(np.abs(errors[is_used]), [0.5, 0.99], axis=0)
-    is_noise = (median > _ALIKE * high) & (high > MATERIAL)
-    if not is_noise.any():
-        return np.zeros(len(high)), []
+def _as_noise(errors: Array, is_used: Mask) -> Array:
+    """The errors, as far as they are alike everywhere. The local bound covers what stands out."""
+    median = np.median(np.abs(errors[is_used]), axis=0)
+    largest = _LARGEST_NOISE * median * (_LARGEST_NOISE * median > 2 * MATERIAL)
+    return np.asarray(np.clip(errors, -largest, largest) * is_used[:, None])
+
+
+def _noise(data: NormalizedData, errors: Array, is_used: Mask) -> tuple[Array, float, list[str]]:
+    """A bound on each channel's noise and on what actions drive of it, and how many rows count as one."""
     rows = np.flatnonzero(is_used)
-    # What stands far out of the noise is the model's own error at one place, which the local bound covers.
-    usual = np.clip(errors[rows], -2 * high, 2 * high) * is_noise
+    if not (usual := _as_noise(errors, is_used)[rows]).any():
+        return np.zeros(errors.shape[1]), 1.0, []
     noise = Noise(data, rows, usual, np.zeros(len(data.scale)))
     # A slope that varies between episodes is at its worst at the edge of the rows.
-    return (noise.tail_bound(usual[:0]) + noise.gains.sum(axis=1)) * is_noise, noise.findings[:3]
+    bound = (noise.tail_bound(usual[:0]) + noise.gains.sum(axis=1)) * usual.any(axis=0)
+    return bound, noise.autocorrelation_time, noise.findings[:3]
