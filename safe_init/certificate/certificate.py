@@ -16,7 +16,6 @@ from safe_init.certificate.proofs.observer import verify_memory
 from safe_init.certificate.proofs.rest import verify_rest_core
 from safe_init.certificate.summary import summarize
 from safe_init.data.archive import Archive
-from safe_init.data.trajectories import Trajectories
 from safe_init.errors import BadData
 from safe_init.evidence import Evidence
 from safe_init.filters.convex import ConvexFilter
@@ -34,6 +33,7 @@ from safe_init.sets.angles import Angles
 from safe_init.sets.constraints import Constraints
 
 if TYPE_CHECKING:
+    from safe_init.certificate.replayed import ReplayedLog
     from safe_init.filters.predictive.filter import PredictiveFilter
 
 
@@ -376,13 +376,10 @@ class Certificate:
             [True, False]
         """
         self._require_comparable(archive)
-        if self.predictive is not None:
+        if not self._reads_memory:
             return self.explains(archive.x, archive.u, archive.x_next)
-        if not (self._reads_memory and isinstance(self.runtime, MemoryFilter)):
-            return self._step_check.explains(archive.x, archive.u, archive.x_next)
-        z, links = self._replay(archive)
-        fits = self.runtime.fits(z, archive.u, archive.x_next, links.time)
-        return fits | (archive.within(self.limits) & ~self._covered(z, archive, links))
+        log = self._replayed(archive)
+        return log.fits | (archive.within(self.limits) & ~log.covered)
 
     def covers(self, archive: Archive) -> Mask:
         """For each row of an archive, whether the model is claimed for it, so that `risk` applies.
@@ -407,16 +404,7 @@ class Certificate:
         if self.predictive is not None:
             is_near = np.isfinite(self.predictive_filter.model.bounds(np.c_[archive.x, archive.u])[:, 0])
             return is_near & replace(archive, x=self.angles.wrap(archive.x)).within(self.limits)
-        if self.memory is None or not self._reads_memory:
-            return archive.within(self.limits)
-        z, links = self._replay(archive)
-        return self._covered(z, archive, links)
-
-    def _covered(self, z: Array, archive: Archive, links: Trajectories) -> Mask:
-        from safe_init.models.replay import are_covered  # Numba is slow to import.
-
-        assert self.memory is not None
-        return are_covered(self.model, self.memory, self.core.limits, z, archive, links)
+        return self._replayed(archive).covered if self._reads_memory else archive.within(self.limits)
 
     def _require_comparable(self, archive: Archive) -> None:
         if not isinstance(archive, Archive):
@@ -427,17 +415,11 @@ class Certificate:
             )
         self.constraints.require_sizes(archive.n_states, archive.n_inputs, "the archive")
 
-    def _replay(self, archive: Archive) -> tuple[Array, Trajectories]:
-        from safe_init.models.replay import replay
+    def _replayed(self, archive: Archive) -> ReplayedLog:
+        from safe_init.certificate.replayed import ReplayedLog  # Numba is slow to import.
 
-        assert self.memory is not None
-        links = Trajectories.of(archive)
-        if (alone := int(((links.previous < 0) & (links.following < 0)).sum())) > max(len(archive) / 4, 1):
-            raise BadData(
-                f"This certificate predicts a step from earlier ones, but {alone:,} of the {len(archive):,} "
-                "rows have no neighbour in time. Keep runs of consecutive rows whole, as archive[a:b] does."
-            )
-        return replay(self.model, self.memory, archive, links), links
+        assert isinstance(self.runtime, MemoryFilter)
+        return ReplayedLog(self.runtime, archive)
 
     def verify(self) -> None:
         """Check in NumPy, trusting no solver, that the model implies the promises.

@@ -19,7 +19,7 @@ class MemoryFilter:
     """
 
     def __init__(self, core: Core, memory: Memory, start: Core) -> None:
-        self.convex, self._memory, self._start = ConvexFilter(core), memory, start
+        self.convex, self.memory, self._start = ConvexFilter(core), memory, start
         n, model = memory.n_states, core.model
         self._n, self._z, self._hold = n, slice(n, n + memory.size), len(memory.hold or ())
         self._step, self._sources = np.c_[model.A, model.B].T, memory.shift.argmax(axis=1)
@@ -27,7 +27,7 @@ class MemoryFilter:
 
     @property
     def settling_steps(self) -> int:
-        memory, A = self._memory, self.convex.core.model.A
+        memory, A = self.memory, self.convex.core.model.A
         if memory.observer is None or not memory.depth:
             return max(memory.depth, self._hold)
         pole = np.abs(np.linalg.eigvals(A - memory.observer.gain @ A[: self._n])).max()
@@ -35,15 +35,15 @@ class MemoryFilter:
 
     def core_state(self, z: Array) -> Array:
         # Without an observer the reading is the state, and a caller may have replaced it.
-        if self._memory.observer is None:
+        if self.memory.observer is None:
             return np.concatenate([z[..., : self._n], z[..., 2 * self._n : -2]], axis=-1)
         return z[..., self._z]
 
     def start(self, x: Array) -> Array:
         core, batch = self.convex.core, x.shape[:-1]
-        known = np.where(np.isfinite(x), x, core.x_eq[: self._n]) if self._memory.observer else x
+        known = np.where(np.isfinite(x), x, core.x_eq[: self._n]) if self.memory.observer else x
         still = np.concatenate([known, np.broadcast_to(core.u_eq, (*batch, len(core.u_eq)))], axis=-1)
-        z = still[..., [column for column, _ in self._memory.entries]]
+        z = still[..., [column for column, _ in self.memory.entries]]
         return np.concatenate([x, z, np.zeros((*batch, 1)), self._may_start(x)[..., None]], axis=-1)
 
     def contains(self, z: Array) -> Mask:
@@ -58,7 +58,7 @@ class MemoryFilter:
         return action, z
 
     def advance(self, z: Array, u: Array, x_next: Array) -> Array:
-        memory, n, after = self._memory, self._n, z.copy()
+        memory, n, after = self.memory, self._n, z.copy()
         before = np.concatenate([self.core_state(z), u], axis=-1)
         with np.errstate(all="ignore"):
             if memory.observer is None:
@@ -80,7 +80,7 @@ class MemoryFilter:
 
     def fits(self, z: Array, u: Array, x_next: Array, steps: np.ndarray) -> Mask:
         """Whether the reading `x_next` fits the model, from the core's state z after this many `steps`."""
-        memory, n, check = self._memory, self._n, self.convex.step_check
+        memory, n, check = self.memory, self._n, self.convex.step_check
         with np.errstate(all="ignore"):
             predicted = self.convex.core.model.predict(z, u)
             innovation, rounding = x_next - predicted[..., :n], check.rounding[:n]
@@ -96,7 +96,7 @@ class MemoryFilter:
         return np.where(steps < self._hold, early, fits)[()]
 
     def _gain(self, steps: Array) -> Array:
-        observer, hold = self._memory.observer, self._memory.hold
+        observer, hold = self.memory.observer, self.memory.hold
         assert observer is not None
         if hold is None or not (steps < len(hold)).any():
             return observer.gain
