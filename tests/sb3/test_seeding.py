@@ -280,7 +280,7 @@ def test_logged_returns_leave_out_the_penalty(make):
     [
         (DQN, Plant, {}, "must be one of the classes"),
         ("PPO", Plant, {}, "must be one of the classes"),
-        (PPO, lambda: "CartPole-v1", {}, "discrete"),
+        (PPO, lambda: "CartPole-v1", {}, "actions have 1 entries"),
         (PPO, lambda: "Pendulum-v1", {}, "actions have 1 entries"),
         (PPO, dict_plant, {}, "Pass state="),
         (PPO, Plant, {"state": lambda o: o[:1]}, "returns 1 entries"),
