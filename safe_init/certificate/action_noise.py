@@ -5,6 +5,7 @@ from numpy.typing import ArrayLike
 from scipy.linalg import solve_continuous_lyapunov, solve_discrete_lyapunov
 
 from safe_init._util.arrays import Array, vector
+from safe_init._util.spectrum import spectral_radius
 from safe_init.certificate.certificate import Certificate
 from safe_init.sets.ellipsoid import half_widths
 
@@ -50,7 +51,7 @@ def exploration_std(certificate: Certificate, low: ArrayLike, high: ArrayLike) -
         covariance = solve_discrete_lyapunov(loop, push @ push.T)
     else:
         # Noise is held for a step; without one, for as long as the fastest mode lasts.
-        hold = certificate.dt or 1 / np.abs(np.linalg.eigvals(loop)).max()
+        hold = certificate.dt or 1 / spectral_radius(loop)
         covariance = solve_continuous_lyapunov(loop, -hold * push @ push.T)
     level = np.trace(core.P * np.outer(extent, extent) @ covariance)
     return half_range * np.sqrt(LEVEL / max(level, LEVEL / LARGEST_SHARE**2))

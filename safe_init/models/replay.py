@@ -5,6 +5,7 @@ from numba import njit
 from numpy.typing import NDArray
 
 from safe_init._util.arrays import Array, Mask
+from safe_init._util.spectrum import spectral_radius
 from safe_init.data.archive import Archive
 from safe_init.data.trajectories import Trajectories
 from safe_init.models.lure import LureModel
@@ -48,7 +49,7 @@ def are_covered(
     )
     if (observer := memory.observer) is None:
         return covered
-    pole = np.abs(np.linalg.eigvals(model.A - observer.gain @ model.A[: memory.n_states])).max()
+    pole = spectral_radius(model.A - observer.gain @ model.A[: memory.n_states])
     innovations = innovations_of(model, z, archive)
     shares = (np.abs(innovations @ observer.view.T) / observer.innovation_bound).max(axis=1)
     if (hold := memory.hold) is not None:

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from safe_init._util.arrays import Array
+from safe_init._util.spectrum import spectral_radius
 from safe_init.errors import NotCertifiable
 from safe_init.models.core import Core
 from safe_init.models.invariant_polytope import InvariantPolytope
@@ -116,7 +117,7 @@ def _static_gain(core: Core, memory: Memory) -> Array:
     settled = np.linalg.pinv(np.eye(model.n_inputs) - on_inputs) @ first
 
     def radius(gain: Array) -> float:
-        return float(np.abs(np.linalg.eigvals(model.A + model.B @ gain @ np.eye(n, memory.size))).max())
+        return float(spectral_radius(model.A + model.B @ gain @ np.eye(n, memory.size)))
 
     gains = [gain / 2**halvings for halvings in range(5) for gain in (settled, first)]
     return next((gain for gain in gains if radius(gain) < 1), min(gains, key=radius))

@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from safe_init._util.arrays import Array
+from safe_init._util.spectrum import spectral_radius
 from safe_init.certificate import Certificate
 from safe_init.data.crowding import at_most
 from safe_init.evidence import Room
@@ -27,7 +28,7 @@ _BETTER = 2
 
 
 def first_settings(core: Core, recipe: Recipe, is_discrete: bool) -> PlannerSettings:
-    slowest = np.abs(np.linalg.eigvals(core.model.A + core.model.B @ core.K)).max()
+    slowest = spectral_radius(core.model.A + core.model.B @ core.K)
     horizon = int(np.clip(_TIME_CONSTANTS / (1 - slowest), _SHORTEST, _LONGEST // 2))
     return PlannerSettings(horizon, min(recipe.action_cost, 1.0), _MARGINS[0], 0.8 if is_discrete else 0.4)
 

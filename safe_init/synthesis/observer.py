@@ -12,6 +12,7 @@ import numpy as np
 from scipy.linalg import solve_discrete_lyapunov
 
 from safe_init._util.arrays import Array
+from safe_init._util.spectrum import spectral_radius
 from safe_init.models.lure import LureModel
 from safe_init.models.memory import Memory
 from safe_init.models.observer import Hold, NoiseModel, Observer
@@ -171,7 +172,7 @@ class ErrorSystem:
         sensor, process = self.sensor / np.outer(self.scale, self.scale), self.process / self.scale
         belief = _riccati(A, top @ np.linalg.inv(sensor) @ top.T, top * process**2 @ top.T)
         gain = belief[:, :n] @ np.linalg.inv(belief[:n, :n] + sensor)
-        if not (np.isfinite(gain).all() and np.abs(np.linalg.eigvals(A - gain @ A[:n])).max() < slowest):
+        if not (np.isfinite(gain).all() and spectral_radius(A - gain @ A[:n]) < slowest):
             return None
         return np.pad(unit[:, None] * gain / self.scale, ((0, self.size - size), (0, 0)))
 
@@ -244,7 +245,7 @@ def _riccati(A: Array, information: Array, noise: Array) -> Array:
 
 def steps_to_fade(loop: Array, factor: float) -> float:
     """After how many steps the loop's slowest mode has shrunk by this factor."""
-    pole = np.clip(np.abs(np.linalg.eigvals(loop)).max(), 1e-3, _SLOWEST_POLE)
+    pole = np.clip(spectral_radius(loop), 1e-3, _SLOWEST_POLE)
     return float(np.log(factor) / np.log(pole) + 2 * len(loop))
 
 

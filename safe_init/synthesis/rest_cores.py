@@ -19,6 +19,7 @@ import numpy as np
 from scipy.linalg import solve_discrete_are, solve_discrete_lyapunov
 
 from safe_init._util.arrays import Array
+from safe_init._util.spectrum import spectral_radius
 from safe_init.certificate.proofs.rest import verify_rest_core
 from safe_init.errors import NotCertifiable
 from safe_init.filters.predictive.tables import cast_error
@@ -95,7 +96,7 @@ class CoreBuilder:
             return None
         K = -np.linalg.solve(R + B.T @ cost @ B, B.T @ cost @ A)
         F = A + B @ K
-        slowest = np.abs(np.linalg.eigvals(F)).max()
+        slowest = spectral_radius(F)
         rate = min(1 - recipe.pace * (1 - slowest), 1.0 if self.alpha is None else 0.999 * self.alpha)
         executed = np.r_[point[:-1], np.rint(point[-1])] if self.is_discrete else point
         errors = self.model.bounds(executed[None], tightest=False)
