@@ -43,6 +43,26 @@ class Room:
 
 
 @dataclass(frozen=True)
+class Premises:
+    """The arguments of `certify` that are kept when a shield certifies again. None is no rate limit.
+
+    `may_move` says that neither x_eq nor u_eq was given.
+    """
+
+    sensor_error: tuple[float, ...]
+    rate_limit: tuple[float | None, ...]
+    control_affine: bool
+    instant_input: bool
+    starts_at_rest: bool
+    curvature: float | None
+    memory: bool | None
+    risk: float | None
+    x_eq: tuple[float, ...] | None
+    u_eq: tuple[float, ...] | None
+    may_move: bool
+
+
+@dataclass(frozen=True)
 class Evidence:
     """How a model was learned. Each row of the archive is outside the limits, outside the region, or checked.
 
@@ -59,6 +79,7 @@ class Evidence:
         notes: what else the user should know, as sentences.
         resolution: the largest share of the covered region that a gap in the rows may hold unseen.
         room: how useful the safe set is.
+        premises: what the user stated; None in a certificate of format 1.
     """
 
     method: str
@@ -73,6 +94,7 @@ class Evidence:
     notes: tuple[str, ...] = ()
     resolution: float | None = None
     room: Room | None = None
+    premises: Premises | None = None
 
     @property
     def rows(self) -> int:

@@ -33,7 +33,7 @@ from safe_init.sets.angles import Angles
 from safe_init.sets.constraints import Constraints
 
 if TYPE_CHECKING:
-    from safe_init.certificate.replayed import ReplayedLog
+    from safe_init.certificate.replayed import ReplayedLog, ReplayedPredictions
     from safe_init.filters.predictive.filter import PredictiveFilter
 
 
@@ -114,8 +114,13 @@ class Certificate:
             self.memory.require_fits(self.model)
         if self.predictive is not None:
             self.predictive.require_fits(self.model)
-            if self.memory is not None or self.polytope is not None:
-                raise BadData("A predictive certificate has neither memory nor a polytope.")
+            memory, observer = self._layout, self.predictive.observer
+            if self.polytope or memory.observer or memory.hold or not memory.is_differenced:
+                raise BadData("A predictive certificate has no polytope, and its memory is of differences.")
+            if max(self.predictive.model.angles, default=0) >= n or (observer and len(observer.gain) != n):
+                raise BadData("The angles and the observer must be those of the measured states.")
+        elif self.memory and self.memory.is_differenced:
+            raise BadData("Only a predictive certificate remembers differences.")
         elif self.constraints.zones:
             raise BadData(
                 "Only a predictive certificate can keep out of a zone; certify makes one from a log."
@@ -134,10 +139,12 @@ class Certificate:
     def core(self) -> Core:
         """The plain numbers that proofs and filters work on."""
         numbers = {field.name: getattr(self, field.name) for field in fields(Core)}
-        constraints = self.constraints
-        if self.predictive is not None:
-            constraints = self.angles.constraints & self.predictive.action_limits
-        tightened = constraints.tightened(self.sensor_error)
+        constraints, error = self.constraints, self.sensor_error
+        if (predictive := self.predictive) is not None:
+            actions = Constraints.on_actions(self.n_states, predictive.action_low, predictive.action_high)
+            constraints = self.angles.constraints & actions
+            error = error + (predictive.observer.radius if predictive.observer else 0.0)
+        tightened = constraints.tightened(error)
         constraints = self.memory.extend_constraints(tightened) if self.memory else tightened
         return replace(Core(**numbers), constraints=constraints)
 
@@ -177,7 +184,11 @@ class Certificate:
 
         if self.predictive is None:
             raise BadData("This certificate has no predictive part; certify(predictive=True) makes one.")
-        return PredictiveFilter(self.predictive, self.cores, self.angles)
+        return PredictiveFilter(self.predictive, self.cores, self.angles, self._layout)
+
+    @property
+    def _layout(self) -> Memory:
+        return self.memory or Memory.none(self.n_states, self.n_inputs)
 
     @property
     def is_discrete(self) -> bool:
@@ -187,7 +198,7 @@ class Certificate:
     @property
     def has_memory(self) -> bool:
         """Whether a safe action depends on earlier steps, so that only a `SafetyFilter` can choose it."""
-        return self.memory is not None
+        return self.memory is not None or self._reads_memory
 
     @property
     def n_states(self) -> int:
@@ -248,7 +259,7 @@ class Certificate:
         """
         if self.predictive is None:
             return self.at_start.policy(x)
-        u, predictive = self.core.policy(self._near_rest(x)), self.predictive
+        u, predictive = self.at_start.policy(self._near_rest(x)), self.predictive
         return np.rint(np.clip(u, predictive.action_low, predictive.action_high)) if self.is_discrete else u
 
     def _near_rest(self, x: ArrayLike) -> Array:
@@ -352,6 +363,8 @@ class Certificate:
 
     @property
     def _reads_memory(self) -> bool:
+        if self.predictive is not None and self.predictive.observer is not None:
+            return True
         return self.memory is not None and self.memory.is_read_by(self.model)
 
     def check(self, archive: Archive) -> Mask:
@@ -378,8 +391,7 @@ class Certificate:
         self._require_comparable(archive)
         if not self._reads_memory:
             return self.explains(archive.x, archive.u, archive.x_next)
-        log = self._replayed(archive)
-        return log.fits | (archive.within(self.limits) & ~log.covered)
+        return self._replayed(archive).fits
 
     def covers(self, archive: Archive) -> Mask:
         """For each row of an archive, whether the model is claimed for it, so that `risk` applies.
@@ -401,10 +413,8 @@ class Certificate:
             [True, False]
         """
         self._require_comparable(archive)
-        if self.predictive is not None:
-            is_near = np.isfinite(self.predictive_filter.model.bounds(np.c_[archive.x, archive.u])[:, 0])
-            return is_near & replace(archive, x=self.angles.wrap(archive.x)).within(self.limits)
-        return self._replayed(archive).covered if self._reads_memory else archive.within(self.limits)
+        is_plain = not (self._reads_memory or self.predictive)
+        return archive.within(self.limits) if is_plain else self._replayed(archive).covered
 
     def _require_comparable(self, archive: Archive) -> None:
         if not isinstance(archive, Archive):
@@ -415,11 +425,16 @@ class Certificate:
             )
         self.constraints.require_sizes(archive.n_states, archive.n_inputs, "the archive")
 
-    def _replayed(self, archive: Archive) -> ReplayedLog:
-        from safe_init.certificate.replayed import ReplayedLog  # Numba is slow to import.
+    def _replayed(self, archive: Archive) -> ReplayedLog | ReplayedPredictions:
+        from safe_init.certificate.replayed import (  # Numba is slow to import.
+            ReplayedLog,
+            ReplayedPredictions,
+        )
 
-        assert isinstance(self.runtime, MemoryFilter)
-        return ReplayedLog(self.runtime, archive)
+        is_inside = replace(archive, x=self.angles.wrap(archive.x)).within(self.limits)
+        if isinstance(self.runtime, MemoryFilter):
+            return ReplayedLog(self.runtime, archive, is_inside)
+        return ReplayedPredictions(self.predictive_filter, archive, is_inside, self._reads_memory)
 
     def verify(self) -> None:
         """Check in NumPy, trusting no solver, that the model implies the promises.

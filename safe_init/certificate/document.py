@@ -17,7 +17,7 @@ from safe_init.models.lure import LureModel
 from safe_init.models.memory import Memory
 from safe_init.models.nonlinear import ErrorBound, KernelSum, NonlinearModel
 from safe_init.models.observer import Hold, NoiseModel, Observer
-from safe_init.models.predictive import PlannerSettings, Predictive, RestCore
+from safe_init.models.predictive import Caution, PlannerSettings, Predictive, RestCore, SaturatedObserver
 from safe_init.sets.constraints import Constraints
 from safe_init.sets.zones import Zone
 
@@ -97,6 +97,8 @@ def _predictive(fields: dict[str, Any]) -> Predictive:
         model=NonlinearModel(**model),
         other_cores=[RestCore(_model(core.pop("model")), **core) for core in cores],
         planner=PlannerSettings(**fields["planner"]),
+        caution=fields["caution"] and Caution(**fields["caution"]),
+        observer=fields["observer"] and SaturatedObserver(**fields["observer"]),
     )
     return Predictive(**fields)
 
@@ -113,6 +115,7 @@ def _memory(fields: dict[str, Any]) -> Memory:
         _ends(fields["max_change"], np.inf),
         observer and Observer(**observer | {"noise": NoiseModel(**observer["noise"])}),
         hold and Hold(**hold),
+        fields["is_differenced"],
     )
 
 

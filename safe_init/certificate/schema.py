@@ -93,6 +93,7 @@ class MemoryRecord(Record):
     max_change: list[float | None]
     observer: ObserverRecord | None
     hold: HoldRecord | None
+    is_differenced: bool = False
 
 
 class KernelSumRecord(Record):
@@ -113,6 +114,7 @@ class ErrorBoundRecord(Record):
     slope: Matrix
     curvature: Vector
     reach: float
+    wide: int = 0
 
 
 class NonlinearModelRecord(Record):
@@ -139,6 +141,18 @@ class PlannerRecord(Record):
     depth: float
 
 
+class CautionRecord(Record):
+    spare: Vector
+    tried_low: Vector
+    tried_high: Vector
+    reserve: float
+
+
+class SaturatedObserverRecord(Record):
+    gain: Vector
+    radius: Vector
+
+
 class PredictiveRecord(Record):
     model: NonlinearModelRecord
     other_cores: list[RestCoreRecord]
@@ -146,6 +160,9 @@ class PredictiveRecord(Record):
     action_high: Vector
     is_discrete: bool
     planner: PlannerRecord
+    caution: CautionRecord | None = None
+    observer: SaturatedObserverRecord | None = None
+    start_errors: Matrix = Field(default_factory=list)
 
 
 class DensityRecord(Record):
@@ -166,6 +183,20 @@ class RoomRecord(Record):
     advice: str
 
 
+class PremisesRecord(Record):
+    sensor_error: Vector
+    rate_limit: list[float | None]
+    control_affine: bool
+    instant_input: bool
+    starts_at_rest: bool
+    curvature: float | None
+    memory: bool | None
+    risk: float | None
+    x_eq: Vector | None
+    u_eq: Vector | None
+    may_move: bool
+
+
 class EvidenceRecord(Record):
     method: str
     outside_limits: int
@@ -179,6 +210,7 @@ class EvidenceRecord(Record):
     notes: list[str] = Field(default_factory=list)
     resolution: float | None = None
     room: RoomRecord | None = None
+    premises: PremisesRecord | None = None
 
 
 class CertificateRecord(Record):

@@ -15,6 +15,7 @@ from safe_init.sets.ellipsoid import half_widths
 
 Lines = list[tuple[str, str]]  # A label and a text for each line.
 _MOST_ZONES = 12
+_MEMORY = "Memory: run it with SafetyFilter or Shield"
 _CHECKED, _ASSUMED = "Checked, for every plant that fits the model", "Assumed: no log can show these"
 
 
@@ -40,7 +41,7 @@ def summarize(
         ),
         _CHECKED: _checked(core, names, sensor_error),
         "Model": _model(plant, np.array(columns + actions), evidence),
-        "Memory: run it with SafetyFilter or Shield": _memory(memory, remembered, actions),
+        _MEMORY: _memory(memory, remembered, actions),
         "Statistical: whether the plant fits the model": _statistical(evidence),
         _ASSUMED: _assumed(evidence, memory),
         "Room": _room(evidence.room if evidence else None),
@@ -48,7 +49,12 @@ def summarize(
     if predictive is not None:
         sections[_CHECKED] = _checked_plans(core, predictive, names, sensor_error)
         sections["Model"] = _nonlinear_model(predictive, names + actions)
-        sections[_ASSUMED] = _assumed_beyond_rows(predictive) + sections[_ASSUMED]
+        sections[_MEMORY] += _saturated_observer(predictive)
+        # Its own account of the start takes the place of the last line.
+        general = sections[_ASSUMED][: -1 if len(predictive.start_errors) else None]
+        sections[_ASSUMED] = (
+            _assumed_beyond_rows(predictive, evidence) + general + _assumed_start(predictive, n)
+        )
     return "\n".join(
         "\n".join([title, *(f"  {label:<13}{printable(text, 1000)}" for label, text in lines)])
         for title, lines in sections.items()
@@ -125,8 +131,23 @@ def _nonlinear_model(predictive: Predictive, names: Sequence[str]) -> Lines:
     ]
 
 
-def _assumed_beyond_rows(predictive: Predictive) -> Lines:
-    bound = predictive.model.bound
+def _saturated_observer(predictive: Predictive) -> Lines:
+    if (observer := predictive.observer) is None:
+        return []
+    within = f"within {show(observer.radius)} of the reading"
+    return [("observer", f"the state is an estimate with the gains {show(observer.gain)}, kept {within}")]
+
+
+def _assumed_start(predictive: Predictive, n_measured: int) -> Lines:
+    if not len(predictive.start_errors):
+        return []
+    errors = (predictive.start_errors @ np.abs(predictive.model.basis.T)).max(axis=0)[:n_measured]
+    return [("start", f"what a reset hides puts the first predictions off by at most {show(errors)}")]
+
+
+def _assumed_beyond_rows(predictive: Predictive, evidence: Evidence | None) -> Lines:
+    bound, stated = predictive.model.bound, evidence and evidence.premises and evidence.premises.curvature
+    source = "as Prior(curvature=) states" if isinstance(stated, float) else "by default, or as the rows show"
     bend = np.abs(predictive.model.basis) @ bound.curvature
     return [
         (
@@ -139,6 +160,7 @@ def _assumed_beyond_rows(predictive: Predictive) -> Lines:
             f"up to t = {bound.reach:.2g} half-ranges past a ball, the error grows as it did towards the "
             f"edge of the rows, and by at most {show(bend)} t^2 more",
         ),
+        ("curvature", f"that last term bounds how fast the plant's slope changes there, {source}"),
     ]
 
 

@@ -54,9 +54,13 @@ class Drive(NamedTuple):
 
 
 class HelpfulLags(NamedTuple):
-    """Lagged columns, such as "u[-2]", and the standard deviation of an error without and with them."""
+    """Lagged columns, such as "u[-2]", and the standard deviation of an error without and with them.
+
+    `entries` has the same as pairs of a column and a lag.
+    """
 
     names: tuple[str, ...]
+    entries: tuple[tuple[int, int], ...]
     before: float
     after: float
 
@@ -95,7 +99,7 @@ class HiddenDynamics:
         """The fewest lagged columns that explain this state's error, with the lags between that they need."""
         data, n = self._data, self._data.n_states
         columns = [(j, lag) for lag in range(1, _ACTION_LAGS + 1) for j in range(n, len(data.names))]
-        columns += [(j, lag) for lag in range(1, _STATE_LAGS + 1) for j in range(n)]
+        columns += [(j, lag) for lag in range(1, _STATE_LAGS + 1) for j in np.roll(range(n), -state).tolist()]
         known = self._earlier[1:] >= 0
         deepest = max(int((known.mean(axis=1) > 0.3).sum()), 1)
         columns = [(j, lag) for j, lag in columns if lag <= deepest]
@@ -103,7 +107,9 @@ class HiddenDynamics:
         present = self._past(0)[rows]
         if len(present) > _ROWS_PER_REGRESSOR * present.shape[1] ** 2:
             present = polynomial_terms(present)  # Or lags would be named to stand in for curvature.
-        lagged = np.column_stack([data.z[self._earlier[lag][rows], j] for j, lag in columns])
+        # An earlier state enters by its step, which tells as much, and in which an angle does not wrap.
+        table = np.c_[data.step, data.z[:, n:]]
+        lagged = np.column_stack([table[self._earlier[lag][rows], j] for j, lag in columns])
         errors = self._errors[self._rows[rows], state]
         # What the present row already holds, such as a lag that is part of the state, cannot help.
         fresh = affine_residual(present, lagged)
@@ -120,7 +126,7 @@ class HiddenDynamics:
         for j, lag in sorted(columns[i] for i in chosen):
             names += [shifted_name(data.names[j], -k) for k in range(1, lag + 1)]
         new = tuple(name for name in dict.fromkeys(names) if name not in data.names)
-        return HelpfulLags(new, float(errors.std()), float(left.std()))
+        return HelpfulLags(new, tuple(columns[i] for i in chosen), float(errors.std()), float(left.std()))
 
     @cached_property
     def _is_driven(self) -> Mask:
@@ -210,7 +216,7 @@ def _forward_selection(
         lengths, products = (fresh**2).sum(axis=0), left @ fresh
         significant = (products**2 > _SIGNIFICANT**2 * (left**2 @ fresh**2)) & (lengths > negligible)
         gains = significant * products**2 / (lengths + 1e-300)
-        best = int(gains.argmax())
+        best = int((gains >= (1 - 1e-3) * gains.max()).argmax())  # Of equals, the first.
         if gains[best] <= max(least_share * (left @ left), 1e-6 * (values @ values)):
             break
         chosen.append(best)

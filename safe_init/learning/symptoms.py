@@ -1,6 +1,6 @@
 """Flaws in how a log was made, or in its choice of state, that pass for noise, resets or missing data.
 
-Each function returns the flaw in words if the rows show it, and otherwise None.
+A function for a flaw returns the flaw in words if the rows show it, and otherwise None.
 """
 
 import itertools
@@ -102,8 +102,8 @@ def late_actions(data: NormalizedData) -> str | None:
     )
 
 
-def missing_state(data: NormalizedData, errors: Array) -> str | None:
-    """Lagged columns that explain much of the `errors` of a fit, where actions drive those."""
+def helpful_lags(data: NormalizedData, errors: Array) -> dict[int, HelpfulLags]:
+    """For each state, the lagged columns that explain much of a fit's `errors`, where actions drive those."""
     found: dict[int, HelpfulLags] = {}
     # An error that is slight beside the state's own steps is no cause of a refusal.
     notable = errors.std(axis=0) > np.maximum(0.01 * data.step.std(axis=0), MATERIAL)
@@ -115,7 +115,12 @@ def missing_state(data: NormalizedData, errors: Array) -> str | None:
                 best = found[j].after if j in found else min(lags.before, errors[:, j].std()) / _CLEAR_CUT
                 if lags.after < best:
                     found[j] = lags
-    if not found:
+    return found
+
+
+def missing_state(data: NormalizedData, errors: Array) -> str | None:
+    """The `helpful_lags`, in words."""
+    if not (found := helpful_lags(data, errors)):
         return None
     worst = max(found, key=lambda j: found[j].before)
     names = dict.fromkeys(name for lags in found.values() for name in lags.names)

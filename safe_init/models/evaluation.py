@@ -1,5 +1,6 @@
 """A `NonlinearModel` in compiled form: its prediction, its slopes and its error bound at a point."""
 
+from collections.abc import Sequence
 from math import cos, inf, sin, sqrt
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ from numpy.typing import NDArray
 
 from safe_init._util.arrays import Array
 from safe_init._util.kernels import entry_point, kernel
-from safe_init.models.nonlinear import NonlinearModel
+from safe_init.models.nonlinear import KernelSum, NonlinearModel
 
 TURN = 2 * np.pi
 # exp(−t) is the 64th power of a series in t/64, which vectorises, unlike the library's.
@@ -47,56 +48,64 @@ class Balls(NamedTuple):
     reach: float
     place: Array
     coarse: NDArray[np.float32]  # The centres, then the largest squared radius less each ball's own.
-    scores: NDArray[np.float32]
+    scores: NDArray[np.float32]  # These two leave out the wide balls.
+
+
+def mean_tables(centre: Array, angles: tuple[int, ...], basis: Array, terms: Sequence[KernelSum]) -> Mean:
+    n, size = len(basis), len(centre) + len(angles)
+    affine, bent = np.zeros((n, size + 1)), [term for term in terms if len(term.weights)]
+    for term in terms:
+        affine[term.channel] += term.affine
+    shapes = np.array([(term.channel, *term.points.T.shape) for term in bent], dtype=np.int64).reshape(-1, 3)
+    _, rank, count = shapes.max(axis=0, initial=0)
+    directions, points = np.zeros((len(bent), rank, size)), np.zeros((len(bent), rank, count))
+    weights = np.zeros((len(bent), count))
+    for i, (term, (_, r, k)) in enumerate(zip(bent, shapes, strict=True)):
+        directions[i, :r], points[i, :r, :k] = sqrt(5) * term.directions, sqrt(5) * term.points.T
+        weights[i, :k] = term.weights
+    return Mean(
+        centre.copy(),
+        np.array(angles, dtype=np.int64),
+        np.array(basis, order="C"),
+        affine,
+        shapes,
+        directions,
+        points,
+        weights,
+        *(np.zeros(shape) for shape in (size, n, (n, size), (2, max(rank, count)))),
+    )
+
+
+def mean_steps(mean: Mean, points: Array) -> tuple[Array, Array]:
+    """The predicted x⁺ − x at each point (x, u), and its Jacobian."""
+    n = len(mean.g)
+    steps, jacobians = np.empty((len(points), n)), np.empty((len(points), n, points.shape[1]))
+    _steps(mean, np.array(points, order="C"), steps, jacobians)
+    return steps, jacobians
 
 
 class CompiledModel:
     """The tables that kernels read, and the model for batches of points (x, u)."""
 
     def __init__(self, model: NonlinearModel) -> None:
-        n, bound, size = model.n_states, model.bound, len(model.bound.metric)
-        affine, terms = np.zeros((n, size + 1)), [term for term in model.terms if len(term.weights)]
-        for term in model.terms:
-            affine[term.channel] += term.affine
-        shapes = np.array([(term.channel, *term.points.T.shape) for term in terms], dtype=np.int64).reshape(
-            -1, 3
-        )
-        _, rank, count = shapes.max(axis=0, initial=0)
-        directions, points = np.zeros((len(terms), rank, size)), np.zeros((len(terms), rank, count))
-        weights = np.zeros((len(terms), count))
-        for i, (term, (_, r, k)) in enumerate(zip(terms, shapes, strict=True)):
-            directions[i, :r], points[i, :r, :k] = sqrt(5) * term.directions, sqrt(5) * term.points.T
-            weights[i, :k] = term.weights
-        self.model = model
-        self.mean = Mean(
-            model.centre.copy(),
-            np.array(model.angles, dtype=np.int64),
-            np.array(model.basis, order="C"),
-            affine,
-            shapes,
-            directions,
-            points,
-            weights,
-            *(np.zeros(shape) for shape in (size, n, (n, size), (2, max(rank, count)))),
-        )
+        bound, size = model.bound, len(model.bound.metric)
+        self.model, self.mean = model, mean_tables(model.centre, model.angles, model.basis, model.terms)
         parts = bound.metric, bound.centres, bound.radii, bound.low, bound.high, bound.floor, bound.slope
-        coarse = np.vstack([bound.centres.T, bound.radii.max() ** 2 - bound.radii**2])
+        radii = bound.radii[: len(bound.radii) - bound.wide]
+        coarse = np.vstack([bound.centres[: len(radii)].T, radii.max() ** 2 - radii**2])
         self.balls = Balls._make(
             [
                 *(np.array(part, order="C") for part in (*parts, bound.curvature)),
                 bound.reach,
                 np.zeros(size),
                 np.array(coarse, dtype=np.float32, order="C"),
-                np.zeros(len(bound.radii), dtype=np.float32),
+                np.zeros(len(radii), dtype=np.float32),
             ]
         )
 
     def steps(self, points: Array) -> tuple[Array, Array]:
         """The predicted x⁺ − x at each point, and its Jacobian."""
-        n = self.model.n_states
-        steps, jacobians = np.empty((len(points), n)), np.empty((len(points), n, points.shape[1]))
-        _steps(self.mean, np.array(points, order="C"), steps, jacobians)
-        return steps, jacobians
+        return mean_steps(self.mean, points)
 
     def bounds(self, points: Array, *, tightest: bool = True) -> Array:
         """The bound on each |εᵢ| at each point; infinite where nothing is claimed.
@@ -274,7 +283,7 @@ def tightest_bound(balls: Balls, bound: Array) -> None:
     # A score is d² − r² + the largest r², so no ball within reach scores more than this.
     most = 1.01 * ((sqrt(widest) + balls.reach) ** 2) + 1e-4
     for ball in range(len(balls.radii)):
-        if balls.scores[ball] <= most:
+        if ball >= len(balls.scores) or balls.scores[ball] <= most:
             beyond = distance_beyond(balls, ball)[0]
             if beyond <= balls.reach:
                 for i in range(len(bound)):

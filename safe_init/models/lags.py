@@ -17,7 +17,7 @@ from safe_init.data.archive import Archive
 from safe_init.data.tables.names import shifted_name
 from safe_init.data.trajectories import Trajectories
 from safe_init.models.lure import LureModel
-from safe_init.models.memory import Memory
+from safe_init.models.memory import Memory, difference_name
 from safe_init.sets.constraints import Constraints
 
 # A box around the remembered values gives them a scale. It is wider by this share, so that it never binds.
@@ -102,7 +102,7 @@ class Lags:
             elif column >= n:
                 name = name if self.rough else f"({name} - {first[column]})"
             else:
-                name = f"({first[column]} - {name})" if lag == 1 else f"(difference {lag} of {first[column]})"
+                name = difference_name(first[column], lag)
             found.append(name)
         return found
 

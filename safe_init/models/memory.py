@@ -6,10 +6,13 @@ Its core is proved for a longer state z: x, then the earlier values of each stat
 
 Earlier states stand in for a speed that is not measured. Earlier actions are what a delay still holds, and
 let a change of action be bounded. With an observer, the states in z are estimates.
+
+A predictive certificate's z holds each state's differences in place of its earlier values: x − x[-1], then
+the difference of that, and so on. Unlike an earlier angle, a difference does not wrap.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -25,6 +28,10 @@ from safe_init.sets.constraints import Constraints
 MOST_LAGS = 40
 
 
+def difference_name(name: str, order: int) -> str:
+    return f"({name} - {shifted_name(name, -1)})" if order == 1 else f"(difference {order} of {name})"
+
+
 @dataclass(frozen=True, eq=False)
 class Memory:
     """The layout of z, and how it is kept up.
@@ -34,6 +41,7 @@ class Memory:
         max_change: the most that each input may change in one step; infinite if it is free.
         observer: what estimates z from noisy readings; None if they are stored as they come.
         hold: the first steps of an episode, if a reset may hide something.
+        is_differenced: whether z holds the differences of the states.
     """
 
     state_lags: tuple[int, ...]
@@ -41,6 +49,7 @@ class Memory:
     max_change: Array
     observer: Observer | None = None
     hold: Hold | None = None
+    is_differenced: bool = False
 
     def __post_init__(self) -> None:
         state_lags, input_lags = tuple(map(int, self.state_lags)), tuple(map(int, self.input_lags))
@@ -59,6 +68,18 @@ class Memory:
         """The memory with these lags, and with the last value of each input whose change is bounded."""
         bounds = vector("max_change", max_change, len(input_lags), infinite=True)
         return cls(tuple(state_lags), tuple(np.maximum(input_lags, np.isfinite(bounds))), bounds)
+
+    @classmethod
+    def none(cls, n_states: int, n_inputs: int) -> "Memory":
+        """A differenced memory that holds nothing, so that z is x."""
+        return cls((0,) * n_states, (0,) * n_inputs, np.full(n_inputs, np.inf), is_differenced=True)
+
+    def reaching(self, entries: Iterable[tuple[int, int]]) -> "Memory":
+        """This memory, lengthened to hold each (column of (x, u), lag) too."""
+        lags = list(self.state_lags + self.input_lags)
+        for column, lag in entries:
+            lags[column] = max(lags[column], lag)
+        return replace(self, state_lags=tuple(lags[: self.n_states]), input_lags=tuple(lags[self.n_states :]))
 
     @property
     def n_states(self) -> int:
@@ -95,12 +116,20 @@ class Memory:
     @cached_property
     def at_rest(self) -> Array:
         """The matrix that takes (x, u) to the z of a plant that has long stood there."""
-        return np.eye(self.n_states + len(self.input_lags))[[column for column, _ in self.entries]]
+        columns, lags = np.array(self.entries).T
+        is_difference = self.is_differenced & (columns < self.n_states) & (lags > 0)
+        return np.eye(self.n_states + len(self.input_lags))[columns] * ~is_difference[:, None]
 
     def names(self, state_names: Sequence[str], action_names: Sequence[str]) -> tuple[str, ...]:
         """A name for each entry of z."""
         names = [*state_names, *action_names]
-        return tuple(shifted_name(names[j], -lag) if lag else names[j] for j, lag in self.entries)
+
+        def name(j: int, lag: int) -> str:
+            if self.is_differenced and j < self.n_states:
+                return difference_name(names[j], lag)
+            return shifted_name(names[j], -lag)
+
+        return tuple(name(j, lag) if lag else names[j] for j, lag in self.entries)
 
     def extend_constraints(self, constraints: Constraints) -> Constraints:
         """The same limits on z, less any observer's error, with those on each input's change."""
@@ -108,7 +137,7 @@ class Memory:
         if self.observer is not None:
             constraints = constraints.tightened(self.observer.state_error)
         C = np.pad(constraints.C, ((0, 0), (0, self.size - n)))
-        extended = Constraints(C, constraints.D, constraints.b)
+        extended = Constraints(C, constraints.D, constraints.b, constraints.zones)
         for j in np.flatnonzero(np.isfinite(self.max_change)).tolist():
             change = np.outer([1, -1], self.pick(n + j, 0) - self.pick(n + j, 1))
             extended &= Constraints(change[:, : self.size], change[:, self.size :], [self.max_change[j]] * 2)
@@ -117,13 +146,16 @@ class Memory:
     def is_read_by(self, model: LureModel) -> bool:
         """Whether the plant's step depends on the memory. If not, that only narrows the choice of action."""
         n = self.n_states
-        return bool(self.observer or model.A[:n, n:].any() or any(C[:, n:].any() for C in model.Cq))
+        is_read = model.A[:n, n:].any() or any(C[:, n:].any() for C in model.Cq)
+        return bool(self.observer or self.is_differenced or is_read)
 
     def require_fits(self, model: LureModel) -> None:
         """Raise unless `model` is over z, and moves the remembered values as a filter does."""
         n, rest = self.n_states, np.r_[model.x_eq[: self.n_states], model.u_eq]
         if model.continuous or model.B.shape != (self.size, len(self.input_lags)):
             raise BadData(f"The model must be in discrete time, over the memory's {self.size} states.")
+        if self.is_differenced:
+            return  # The remembered values are learned and checked like the others.
         shifts = np.array_equal(np.c_[model.A, model.B][n:], self.shift[n:]) and not model.G[n:].any()
         if not shifts or not np.array_equal(model.x_eq, self.at_rest @ rest):
             raise BadData("The model's last states must be the earlier values that the memory lists.")

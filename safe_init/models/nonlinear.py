@@ -86,6 +86,8 @@ class ErrorBound:
 
     A ball would overhang the edge of the rows, so it is cut to the box from `low` to `high`. The distance t
     is the most by which a point is beyond the ball's surface or any face of that box.
+
+    The last `wide` balls sum up the others, for a tube that is too wide for any of those.
     """
 
     metric: Array
@@ -97,12 +99,15 @@ class ErrorBound:
     slope: Array
     curvature: Array
     reach: float
+    wide: int = 0
 
     def __post_init__(self) -> None:
         metric, floor = matrix("metric", self.metric), matrix("floor", self.floor)
         count, n = floor.shape
         if not 0 < count <= _MOST_BALLS:
             raise BadData(f"An error bound must have from 1 to {_MOST_BALLS:,} balls, but has {count:,}.")
+        if not 0 <= self.wide < count:
+            raise BadData(f"An error bound of {count:,} balls cannot have {self.wide} wide ones.")
         slope = matrix("slope", self.slope, count, n)
         if (floor < 0).any() or (slope < 0).any():
             raise BadData("An error bound must not be negative.")
@@ -178,3 +183,10 @@ def features(points: Array, centre: Array, angles: tuple[int, ...]) -> Array:
     turned = psi[:, angles]
     psi[:, angles] = np.sin(turned)
     return np.c_[psi, np.cos(turned) - 1]
+
+
+def points_of(psi: Array, centre: Array, angles: tuple[int, ...]) -> Array:
+    """The inverse of `features`. A sine and a cosine that are off the circle give the nearest angle."""
+    points = psi[:, : len(centre)] + centre
+    points[:, angles] = centre[list(angles)] + np.arctan2(psi[:, angles], psi[:, len(centre) :] + 1)
+    return points

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from safe_init._util.arrays import Array, freeze, matrix, numbers, share, sizes,
 from safe_init.errors import BadData
 from safe_init.models.core import Core
 from safe_init.models.lure import LureModel
+from safe_init.models.memory import MOST_LAGS
 from safe_init.models.nonlinear import NonlinearModel
 from safe_init.sets.constraints import Constraints
 
@@ -39,6 +40,43 @@ class RestCore:
 
     def within(self, constraints: Constraints) -> Core:
         return Core(constraints=constraints, channel_multipliers=np.zeros(0), **vars(self))
+
+
+@dataclass(frozen=True, eq=False)
+class SaturatedObserver:
+    """For each measured state, the share of an innovation that is taken, and the most that is not."""
+
+    gain: Array
+    radius: Array
+
+    def __post_init__(self) -> None:
+        gain = numbers("gain", self.gain).ravel()
+        if not ((gain > 0) & (gain <= 1)).all():
+            raise BadData("An observer's gains must be above 0, and at most 1.")
+        freeze(self, gain=gain, radius=sizes("radius", self.radius, len(gain)))
+
+
+@dataclass(frozen=True, eq=False)
+class Caution:
+    """What a proposal's plan leaves unused, beyond what the proof needs. It is there for a model that fails.
+
+    Attributes:
+        spare: how far it keeps from each state limit and then each zone, in their own units.
+        tried_low, tried_high: the actions that the log has tried. A plan counts on no others.
+        reserve: the share of those that is kept for steering back after a breach.
+    """
+
+    spare: Array
+    tried_low: Array
+    tried_high: Array
+    reserve: float
+
+    def __post_init__(self) -> None:
+        spare, low = numbers("spare", self.spare).ravel(), numbers("tried_low", self.tried_low).ravel()
+        high = vector("tried_high", self.tried_high, len(low))
+        if not ((spare >= 0).all() and (low < high).all() and 0 <= self.reserve < 1):
+            raise BadData("The margins must not be negative, and must leave some actions.")
+        freeze(self, spare=spare, tried_low=low, tried_high=high)
 
 
 @dataclass(frozen=True)
@@ -74,6 +112,9 @@ class Predictive:
     Attributes:
         action_low, action_high: the actions that may be executed.
         is_discrete: whether those are only the whole numbers between, of one input.
+        observer: what estimates the state from noisy readings; None if they are taken as they come.
+        start_errors: what a reset may hide adds this to the bound on each channel, with a row for each of an
+            episode's first steps.
     """
 
     model: NonlinearModel
@@ -82,9 +123,12 @@ class Predictive:
     action_high: Array
     is_discrete: bool
     planner: PlannerSettings
+    caution: Caution | None = None
+    observer: SaturatedObserver | None = None
+    start_errors: Array = field(default_factory=lambda: np.zeros(0))
 
     def __post_init__(self) -> None:
-        m = self.model.n_inputs
+        n, m = self.model.n_states, self.model.n_inputs
         low, high = vector("action_low", self.action_low, m), vector("action_high", self.action_high, m)
         are_levels = m == 1 and low[0] % 1 == high[0] % 1 == 0 and high[0] - low[0] < MOST_LEVELS
         if not (low < high).all() or (self.is_discrete and not are_levels):
@@ -95,14 +139,19 @@ class Predictive:
             raise BadData(
                 f"There are {len(self.other_cores):,} cores, which is past the limit of {MOST_CORES}."
             )
-        freeze(self, action_low=low, action_high=high, other_cores=tuple(self.other_cores))
+        hidden = numbers("start_errors", self.start_errors)
+        hidden = matrix("start_errors", hidden, columns=n) if hidden.size else np.zeros((0, n))
+        if (
+            (hidden < 0).any()
+            or len(hidden) > MOST_LAGS
+            or (self.caution and len(self.caution.tried_low) != m)
+        ):
+            raise BadData("The start's errors, or the tried actions, do not fit the nonlinear model.")
+        freeze(
+            self, action_low=low, action_high=high, other_cores=tuple(self.other_cores), start_errors=hidden
+        )
         for core in self.other_cores:
             self.require_fits(core.model)
-
-    @property
-    def action_limits(self) -> Constraints:
-        free = np.full(self.model.n_states, np.inf)
-        return Constraints.box(-free, free, self.action_low, self.action_high)
 
     def require_fits(self, model: LureModel) -> None:
         """Raise unless this suits a core: x⁺ = A x + B u + E w, with |wᵢ| ≤ 1 and E invertible."""

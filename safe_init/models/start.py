@@ -32,7 +32,10 @@ def at_start(core: Core, memory: Memory) -> Core:
     lift, model = memory.at_rest[:, :n], _still_model(core.model, memory)
     kept = ~core.constraints.C[:, n:].any(axis=1)
     constraints = Constraints(
-        core.constraints.C[kept, :n], core.constraints.D[kept], core.constraints.b[kept]
+        core.constraints.C[kept, :n],
+        core.constraints.D[kept],
+        core.constraints.b[kept],
+        core.constraints.zones,
     )
     P, H = lift.T @ core.P @ lift, None if core.polytope is None else core.polytope.H @ lift
     if memory.hold is not None:

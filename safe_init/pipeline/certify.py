@@ -1,11 +1,10 @@
-"""`certify`, and the checks of its arguments."""
+"""`certify`, and which kind of certificate it makes."""
 
 from __future__ import annotations
 
-import secrets
 import warnings
 from collections.abc import Sequence
-from numbers import Integral
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
@@ -13,19 +12,15 @@ from numpy.typing import ArrayLike
 from threadpoolctl import threadpool_limits
 from tqdm.auto import tqdm
 
-from safe_init._util.arrays import Array, share, sizes, vector
-from safe_init._util.text import listing
 from safe_init.certificate import Certificate
 from safe_init.data.archive import Archive
 from safe_init.errors import BadData, SmallSafeSetWarning
 from safe_init.models.prior import Prior
+from safe_init.pipeline.arguments import angle_indices, checked_request
 from safe_init.pipeline.certification import by_default, by_paper
-from safe_init.pipeline.design import checked_rate_limit, require_supported_size
 from safe_init.pipeline.request import Request
 from safe_init.sets.constraints import Constraints
 
-MAX_ROWS = 5_000_000
-MAX_NUMBERS = 100_000_000
 _TINY = 0.01
 
 
@@ -89,76 +84,53 @@ def certify(
         >>> learned.model.A.round(3).tolist(), bool(learned.contains([0.8]))
         ([[1.1]], True)
     """
-    prior = Prior() if prior is None else prior
-    _check_inputs(archive, constraints, prior, method, risk)
-    n, m = archive.n_states, archive.n_inputs
-    alpha = None if alpha is None else share("alpha", alpha)
-    risk = None if risk is None else share("risk", risk)
-    error = sizes("sensor_error", 0.0 if sensor_error is None else sensor_error, n)
-    if not (seed is None or (isinstance(seed, Integral) and seed >= 0)):
-        raise BadData(f"seed must be a whole number that is not negative, or None, but is {seed!r}.")
-    seed = secrets.randbits(32) if seed is None else seed
-    changes = checked_rate_limit(rate_limit, m)
-    if not (memory is None or isinstance(memory, bool | np.bool_)):
-        raise BadData(f"memory must be None, True or False, but is {memory!r}.")
-    memory = None if memory is None else bool(memory)
-    if np.isfinite(changes).any() and (memory is False or method == "paper"):
-        raise BadData(
-            "A rate_limit needs the last action, so it cannot go with memory=False or method='paper'."
-        )
-    if memory and method == "paper":
-        raise BadData("method='paper' has no memory.")
-    turning = _angle_indices(angles, archive.state_names)
+    request = checked_request(
+        archive,
+        constraints,
+        prior=prior,
+        x_eq=x_eq,
+        u_eq=u_eq,
+        alpha=alpha,
+        risk=risk,
+        sensor_error=sensor_error,
+        memory=memory,
+        rate_limit=rate_limit,
+        beta=beta,
+        seed=seed,
+    )
+    if not len(archive):
+        raise BadData("The archive is empty: it holds no transitions to learn from.")
+    _check_method(method, request)
+    turning = angle_indices(angles, archive.state_names)
     is_predictive = _is_predictive(predictive, turning, constraints, archive, method)
-    if is_predictive and (memory or np.isfinite(changes).any()):
-        raise BadData(
-            "A predictive certificate, which angles, keep-out zones and discrete actions need, has no "
-            "memory. So it cannot go with memory=True or a rate_limit."
-        )
 
     # The matrices are small, so more threads only slow them down.
     with (
         threadpool_limits(1),
         tqdm(desc="certify", unit=" steps", delay=5, leave=False, disable=None) as progress,
     ):
-        request = Request(
-            archive=archive,
-            constraints=constraints,
-            prior=prior,
-            x_eq=_state_to_hold(x_eq, n),
-            u_eq=None if u_eq is None else vector("u_eq", u_eq, m),
-            sensor_error=error,
-            rate_limit=changes,
-            memory=memory,
-            alpha=alpha,
-            risk=risk,
-            beta=share("beta", beta),
-            seed=seed,
-            tick=progress.update,
-        )
+        request = replace(request, tick=progress.update)
         if is_predictive:
             from safe_init.pipeline.predictive import by_prediction  # Numba is slow to import.
 
-            certificate = by_prediction(request, turning, may_move=x_eq is None and u_eq is None)
+            certificate = by_prediction(request, turning)
         else:
             certificate = by_paper(request) if method == "paper" else by_default(request)
     _warn_if_tiny(certificate)
     return certificate
 
 
-def _angle_indices(angles: Sequence[int | str], names: tuple[str, ...]) -> tuple[int, ...]:
-    indices = set()
-    for angle in angles if isinstance(angles, list | tuple | range | np.ndarray) else [angles]:
-        if isinstance(angle, str) and names.count(angle) == 1:
-            indices.add(names.index(angle))
-        elif isinstance(angle, Integral) and not isinstance(angle, bool) and 0 <= int(angle) < len(names):
-            indices.add(int(angle))
-        else:
-            raise BadData(
-                f"angles must list states, by index from 0 or by name, but holds {angle!r:.200}. The states "
-                f"are {listing(names)}."
-            )
-    return tuple(sorted(indices))
+def _check_method(method: str, request: Request) -> None:
+    if method not in ("auto", "paper"):
+        raise BadData(f"method must be 'auto' or 'paper', but is {method!r}.")
+    if method == "paper" and request.risk is not None:
+        raise BadData("method='paper' has no noise model, so it takes no risk.")
+    if np.isfinite(request.rate_limit).any() and (request.memory is False or method == "paper"):
+        raise BadData(
+            "A rate_limit needs the last action, so it cannot go with memory=False or method='paper'."
+        )
+    if request.memory and method == "paper":
+        raise BadData("method='paper' has no memory.")
 
 
 def _is_predictive(
@@ -182,43 +154,3 @@ def _warn_if_tiny(certificate: Certificate) -> None:
     if room and room.share_of_limits < min(_TINY, 0.5**certificate.n_states):
         message = f"The safe set holds only {100 * room.share_of_limits:.2g}% of the limits. It is bound by"
         warnings.warn(f"{message} {room.advice}.", SmallSafeSetWarning, stacklevel=3)
-
-
-def _check_inputs(
-    archive: Archive, constraints: Constraints, prior: Prior, method: str, risk: object
-) -> None:
-    for name, value, kind in (
-        ("archive", archive, Archive),
-        ("constraints", constraints, Constraints),
-        ("prior", prior, Prior),
-    ):
-        if not isinstance(value, kind):
-            raise BadData(f"{name} must be a safe_init.{kind.__name__}, but is a {type(value).__name__}.")
-    if method not in ("auto", "paper"):
-        raise BadData(f"method must be 'auto' or 'paper', but is {method!r}.")
-    if method == "paper" and risk is not None:
-        raise BadData("method='paper' has no noise model, so it takes no risk.")
-    if not len(archive):
-        raise BadData("The archive is empty: it holds no transitions to learn from.")
-    n, m = archive.n_states, archive.n_inputs
-    require_supported_size(n, m)
-    most = min(MAX_ROWS, MAX_NUMBERS // (2 * n + m))
-    if len(archive) > most:
-        raise BadData(
-            f"The archive's {len(archive):,} rows are past the limit of {most:,} for its width. "
-            f"Certify a part of it, such as archive[:{most}]. Keep runs of rows whole, since their order "
-            "shows delays and drift."
-        )
-    constraints.require_sizes(n, m, "the archive")
-    if archive.action_bounds is not None and (archive.action_bounds[0] == archive.action_bounds[1]).any():
-        raise BadData(
-            "An action's recorded bounds are equal, so it cannot vary: leave it out of the archive."
-        )
-
-
-def _state_to_hold(x_eq: ArrayLike | None, n_states: int) -> Array | None:
-    if isinstance(x_eq, str):
-        if x_eq != "auto":
-            raise BadData(f"x_eq must be a state or 'auto', but is {x_eq!r}.")
-        return None
-    return vector("x_eq", 0.0 if x_eq is None else x_eq, n_states)

@@ -89,6 +89,7 @@ class Draft:
             channels=self.channels,
             notes=tuple(self.notes),
             resolution=self.resolution,
+            premises=request.premises,
             room=measure_room(
                 certificate,
                 request,

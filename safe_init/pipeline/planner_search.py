@@ -14,6 +14,7 @@ from safe_init.data.crowding import at_most
 from safe_init.evidence import Room
 from safe_init.learning.regression.kernel import farthest_point_sample
 from safe_init.models.core import Core
+from safe_init.models.estimation import standing_still
 from safe_init.models.predictive import PlannerSettings
 from safe_init.pipeline.request import Request
 from safe_init.synthesis.rest_cores import Recipe
@@ -81,8 +82,9 @@ def measure_plans(certificate: Certificate, request: Request) -> Room:
     # Where the rows end no plan can begin, and that is quick to tell, so small shares are measured well too.
     model, u = certificate.predictive_filter.model, archive.u[request.inside]
     actions = u[np.random.default_rng(1).integers(len(u), size=(3, len(x)))]
+    s = x if certificate.memory is None else standing_still(certificate.memory, x, certificate.u_eq)
     near = x[
-        np.any([np.isfinite(model.bounds(np.c_[x, one], tightest=False)[:, 0]) for one in actions], axis=0)
+        np.any([np.isfinite(model.bounds(np.c_[s, one], tightest=False)[:, 0]) for one in actions], axis=0)
     ]
     covered, bound = max(len(near), 1) / max(len(x), 1), "" if len(near) else "under "
     if len(near) < _MEASURED_STATES // 10:  # The rows themselves must stand for what lies near them.

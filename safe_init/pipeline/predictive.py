@@ -1,230 +1,243 @@
-"""A predictive certificate: audit the rows, fit a nonlinear model, and find cores about its rest points."""
+"""A predictive certificate: fit a nonlinear model to the rows, and find cores about its rest points."""
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from safe_init._util.arrays import Array, Mask, show
 from safe_init.certificate import Certificate
 from safe_init.data import audit
-from safe_init.data.archive import Archive
-from safe_init.data.jumps import find_edges, find_jumps, jump_error, robust_residual
 from safe_init.errors import BadData, NotCertifiable, NotEnoughData
 from safe_init.evidence import Evidence
-from safe_init.filters.predictive.tables import float32_box
+from safe_init.filters.predictive.margins import half_the_gaps
+from safe_init.filters.predictive.tables import limit_tables
 from safe_init.learning import sensor
-from safe_init.learning.action_changes import tried_changes
-from safe_init.learning.nonlinear.fit import NonlinearFit, fit_nonlinear
+from safe_init.learning.hidden_starts import shows_resets
+from safe_init.learning.nonlinear.fit import NonlinearFit, as_noise, fit_bound
+from safe_init.learning.nonlinear.observer import LogReplay
 from safe_init.learning.nonlinear.rest_points import relaxed_steps
-from safe_init.learning.normalized_data import NormalizedData
-from safe_init.learning.symptoms import late_actions, missing_state
 from safe_init.models.evaluation import CompiledModel
 from safe_init.models.lags import Lags
-from safe_init.models.predictive import MOST_LEVELS, Predictive, RestCore
+from safe_init.models.memory import Memory
+from safe_init.models.predictive import Caution, Predictive, RestCore, SaturatedObserver
 from safe_init.pipeline import refusals
 from safe_init.pipeline.planner_search import first_settings, measure_plans, tune_planner
+from safe_init.pipeline.predictive_actions import a_little_beyond, shown_changes, tried_actions
+from safe_init.pipeline.predictive_rows import fit_with_memory
 from safe_init.pipeline.request import Request
 from safe_init.pipeline.rest_search import RestSearch
 from safe_init.sets.angles import Angles
 from safe_init.sets.constraints import Constraints
 from safe_init.synthesis.rest_cores import CoreBuilder
 
-# Rows cannot cover more dimensions than this closely enough for a local bound.
-MOST_STATES = 16
-# Steps that end this far beyond a limit, in half-ranges of the rows, are still fitted: they show the plant at
-# the limit. Those that end further out only raise the error bound where they begin.
-_JUST_BEYOND = 0.05
-_NO_MEMORY = "A predictive certificate has no memory of its own."
+# A growing certificate lets an action change this many times as fast as the log shows.
+_FASTER = 1.3
 
 
-def by_prediction(
-    request: Request, angles: tuple[int, ...], *, may_move: bool = False, like: Certificate | None = None
-) -> Certificate:
-    """The predictive certificate, or a refusal that names its cause.
+@dataclass(frozen=True, eq=False)
+class Regrowth:
+    """What a certificate that is to grow takes over.
 
-    Args:
-        angles: the states that wrap at 2π.
-        may_move: whether another operating point may be taken, if there is no core about the requested one.
-        like: an earlier certificate of this plant. Its model's structure and its planner's settings are kept,
-            which saves most of the time.
+    Attributes:
+        earlier: the one before it, if any. What that remembers and assumes of a reset is kept.
+        reserve: the share of the tried actions that proposals' plans leave unused.
+        is_reset: which rows are known to follow a reset. A thinned archive has runs that do not.
+        retunes: whether to tune the planner afresh, in place of keeping the earlier settings.
     """
+
+    earlier: Certificate | None
+    reserve: float
+    is_reset: Mask
+    retunes: bool
+
+
+def by_prediction(request: Request, angles: tuple[int, ...], growth: Regrowth | None = None) -> Certificate:
+    """The predictive certificate with these `angles`, or a refusal that names its cause."""
     try:
-        return _certificate(request, angles, may_move, like.predictive if like else None)
+        return _certificate(request, angles, growth)
     except (BadData, NotCertifiable) as refusal:
         if flaw := refusals.flaw_of_the_log(request.archive):
             raise type(refusal)(flaw) from None
         raise
 
 
-def _certificate(
-    given: Request, indices: tuple[int, ...], may_move: bool, like: Predictive | None
-) -> Certificate:
+def _certificate(given: Request, indices: tuple[int, ...], growth: Regrowth | None) -> Certificate:
     archive, n = given.archive, given.archive.n_states
-    if n > MOST_STATES:
-        raise BadData(f"{n} states are past the limit of {MOST_STATES} for a predictive certificate.")
-    angles, names = (
-        Angles(indices, given.constraints, archive.state_names),
-        archive.state_names + archive.action_names,
-    )
+    angles = Angles(indices, given.constraints, archive.state_names)
     request = replace(
         given,
         archive=replace(archive, x=angles.wrap(archive.x), x_next=angles.wrap(archive.x_next)),
         constraints=angles.constraints,
         x_eq=None if given.x_eq is None else angles.wrap(given.x_eq),
     )
-    if not may_move:
+    if not request.may_move:
         request.require_inside(request.x_eq, request.u_eq)
-    data, is_ordinary, notes = _audited(request, angles)
-    low, high = _action_box(request, data)
-    fit = fit_nonlinear(
-        data,
-        indices,
+    rows = int(request.inside.sum())
+    audit.require_rows(rows, rows, len(archive), n + archive.n_inputs)
+    mean, memory, notes = fit_with_memory(request, indices, _earlier_lags(request, growth), bool(growth))
+    tried, memory, more = _tried_actions(request, memory, growth)
+    if memory.size > mean.data.n_states:
+        mean, memory, notes = fit_with_memory(request, indices, memory, bool(growth))
+    low, high = a_little_beyond(request, tried) if growth else tried
+
+    replay = LogReplay(mean, memory, request.archive, request.links)
+    observer, white = (request.memory is not False and replay.best_observer) or (None, np.zeros(n))
+    estimates = replay.fitted_rows(observer) if observer else None
+    fit = fit_bound(
+        mean,
         request.prior,
-        is_ordinary=is_ordinary,
-        seed=request.seed,
-        tick=request.tick,
-        like=like.model if like else None,
+        memory,
+        request.tick,
+        None if estimates is None else (estimates, replay.errors(estimates)),
     )
-    _require_no_memory(request, data, fit, is_ordinary)
-    shown = sensor.sensor_error(
-        data, fit.noise, Lags.none(n, archive.n_inputs), request.constraints, request.risk
+    lags = Lags(memory.state_lags, ((0,),) * archive.n_inputs)
+    shown = white + sensor.sensor_error(
+        mean.data, as_noise(mean.errors, mean.is_ordinary), lags, request.constraints, request.risk
     )
     if shown.any():
         notes.append(f"the errors look like sensor noise, so the limits lose {show(shown)}")
 
-    free, sensor_error = np.full(n, np.inf), request.sensor_error + shown
-    actions = Constraints.box(-free, free, low, high)
-    limits = (angles.constraints & actions).tightened(sensor_error)
-    builder = CoreBuilder(
-        CompiledModel(fit.model), limits, actions, angles, archive.is_discrete, names, request.alpha
+    model, sensor_error = CompiledModel(fit.model), request.sensor_error + shown
+    limits = angles.constraints & Constraints.on_actions(n, low, high)
+    limits = memory.extend_constraints(
+        limits.tightened(sensor_error + (observer.radius if observer else 0.0))
     )
-    search = RestSearch(builder, data, fit.errors)
-    core, recipe = search.main_core(request.x_eq, request.u_eq, may_move)
-    if request.x_eq is not None and (core.x_eq != request.x_eq).any():
+    names = mean.data.names
+    builder = CoreBuilder(
+        model, limits, np.array([low, high]), tried, angles, archive.is_discrete, names, request.alpha
+    )
+    search = RestSearch(builder, mean.data, mean.errors, memory)
+    core, recipe = search.main_core(request.x_eq, request.u_eq, request.may_move)
+    if request.x_eq is not None and (core.x_eq[:n] != request.x_eq).any():
         notes.append("there is no core about 0, so x_eq is another rest point")
     request.tick()
     others = tuple(
         RestCore(other.model, other.K, other.P, other.alpha, other.disturbance_multipliers)
         for other in search.other_cores(core, recipe)
     )
-    settings = like.planner if like else first_settings(core, recipe, archive.is_discrete)
+
+    earlier = growth and growth.earlier and growth.earlier.predictive
+    keeps_settings = earlier and growth and not growth.retunes
+    predictive = Predictive(
+        fit.model,
+        others,
+        low,
+        high,
+        archive.is_discrete,
+        earlier.planner if earlier and keeps_settings else first_settings(core, recipe, archive.is_discrete),
+        observer=observer,
+        start_errors=_start_errors(request, replay, model, observer, core.u_eq, growth),
+    )
+    points = mean.data.to_plant(mean.data.z)
+    ends = np.c_[
+        points[:, : memory.size] + mean.data.step * mean.data.scale[: memory.size], points[:, memory.size :]
+    ]
+    spare = half_the_gaps(limit_tables(limits, angles, predictive), np.vstack([points, ends]))
     certificate = Certificate.from_core(
         core,
         given.constraints,
         sensor_error=sensor_error,
-        predictive=Predictive(fit.model, others, low, high, archive.is_discrete, settings),
+        memory=memory if memory.depth else None,
+        predictive=replace(
+            predictive, caution=Caution(spare, tried[0], tried[1], growth.reserve if growth else 0.0)
+        ),
         state_names=archive.state_names,
         action_names=archive.action_names,
         dt=archive.dt,
         action_bounds=archive.action_bounds,
     )
     certificate.verify()
-    if like is None:
-        certificate = tune_planner(certificate, data.to_plant(data.z[data.uncrowded])[:, :n], request.tick)
-    return replace(certificate, evidence=_evidence(certificate, request, fit, notes))
+    if not keeps_settings:
+        certificate = tune_planner(certificate, points[mean.data.uncrowded, :n], request.tick)
+    evidence = _evidence(certificate, request, fit, [*notes, *more])
+    return replace(certificate, evidence=replace(evidence, premises=given.premises))
 
 
-def _audited(request: Request, angles: Angles) -> tuple[NormalizedData, Mask, list[str]]:
-    """The rows to learn from, which of them a smooth model can fit, and what to say of the others."""
-    archive, inside, notes = request.archive, request.inside, []
-    columns = archive.n_states + archive.n_inputs
-    audit.require_rows(int(inside.sum()), int(inside.sum()), len(archive), columns)
-    data = _normalized(archive, request.limits, inside, angles)
-    audit.require_rows(len(data.z), int(inside.sum()), len(archive), columns)
-    is_action = np.arange(columns) >= archive.n_states
-    audit.require_excitation(
-        data.z, data.names, is_action, request.prior.control_affine or archive.is_discrete
-    )
-    if late := late_actions(data):
-        raise refusals.FlawedLog(late)
+def _earlier_lags(request: Request, growth: Regrowth | None) -> Memory:
+    none = Memory.none(request.archive.n_states, request.archive.n_inputs)
+    remembered = growth and growth.earlier and growth.earlier.memory
+    if remembered and remembered.is_differenced and not np.isfinite(remembered.max_change).any():
+        return none.reaching(remembered.entries)
+    return none
 
-    jumps, is_ordinary = find_jumps(data.z, data.step), np.ones(len(data.z), dtype=bool)
-    is_ordinary[jumps.rows] = False
-    # A jump to beyond the limits is at most an impact there, and the bound covers it where it lies.
-    strays = jumps.rows[request.limits.contains(archive.x_next[data.index[jumps.rows]])]
-    for edge in find_edges(data.z, data.step, data.scale, jumps) if len(strays) else ():
-        if edge.period is not None:
-            unit = "" if np.isclose(edge.period, 2 * np.pi) else "Log it in radians. "
-            raise BadData(
-                f"{refusals.describe_edge(data, edge)}. {unit}Add {data.names[edge.state]!r} to angles."
-            )
-        notes.append(f"{refusals.describe_edge(data, edge)}, so plans keep clear of that")
-        strays = np.setdiff1d(strays, edge.rows)
-    if len(strays) > (request.risk or 0) * len(data.z) / 4:
-        flaw = missing_state(data, robust_residual(data.z, data.step, data.uncrowded))
-        raise NotCertifiable(f"{flaw} {_NO_MEMORY}") if flaw else jump_error(data.index[strays])
-    if len(strays):
-        notes.append(
-            f"jumps, as after a reset, count towards the risk: {audit.list_rows(data.index[strays])}"
+
+def _tried_actions(
+    request: Request, memory: Memory, growth: Regrowth | None
+) -> tuple[Array, Memory, list[str]]:
+    """The actions that plans may count on, and the memory with any bound on how fast they change."""
+    tried, archive = tried_actions(request), request.archive
+    shown = shown_changes(request, tried)
+    earlier = growth.earlier if growth else None
+    if (
+        earlier
+        and np.isfinite(shown).any()
+        and not (earlier.memory and np.isfinite(earlier.memory.max_change).any())
+    ):
+        # The range has grown, but not yet been swung through. The earlier one has.
+        caution = earlier.predictive and earlier.predictive.caution
+        ends = (
+            [caution.tried_low, caution.tried_high]
+            if caution
+            else np.array(earlier.limits.bounds())[:, archive.n_states :]
         )
-        kept, impacts = inside.copy(), data.index[~is_ordinary]
-        kept[data.index[strays]] = False
-        data = _normalized(archive, request.limits, kept, angles)
-        is_ordinary = ~np.isin(data.index, impacts)
-    # Well beyond the limits a plant may do anything, such as hit a stop, which would spoil the fit within
-    # them.
-    limits, n = request.limits, archive.n_states
-    slack = limits.slack(archive.x_next[data.index], np.zeros(archive.n_inputs))[
-        :, (alone := ~limits.D.any(axis=1))
+        tried, shown = np.where(np.isfinite(shown), np.clip(ends, *tried), tried), np.full(len(shown), np.inf)
+    notes = [
+        f"the log hardly shows {name} changing by more than {most:.3g} a step, so no faster change is "
+        "certified: the actuator may have a rate limit or a lag. If it has neither, pass "
+        "Prior(instant_input=True)"
+        for name, most, stated in zip(archive.action_names, shown, request.rate_limit, strict=True)
+        if most < stated
     ]
-    stays = (slack > -_JUST_BEYOND * np.abs(limits.C[alone]) @ data.scale[:n]).all(axis=1)
-    request.tick()
-    return data, is_ordinary & stays if stays.mean() > 0.5 else is_ordinary, notes
-
-
-def _normalized(archive: Archive, limits: Constraints, rows: Mask, angles: Angles) -> NormalizedData:
-    data = NormalizedData.of(archive, limits, rows)
-    x = archive.x[data.index]
-    return replace(
-        data, step=(angles.near(archive.x_next[data.index], x) - x) / data.scale[: archive.n_states]
-    )
-
-
-def _action_box(request: Request, data: NormalizedData) -> tuple[Array, Array]:
-    """The actions that are both allowed and within the range of the log."""
-    n, u = data.n_states, request.archive.u[data.index]
-    least, most = (end[n:] for end in request.limits.bounds())
-    low, high = np.maximum(u.min(axis=0), least), np.minimum(u.max(axis=0), most)
-    if not request.archive.is_discrete:
-        # A random action falls just short of its bound, and an agent's proposal should not be cut for that.
-        near = 0.01 * (high - low)
-        return float32_box(np.where(low - least < near, least, low), np.where(most - high < near, most, high))
-    if u.max() - u.min() >= MOST_LEVELS:
-        raise BadData(f"The discrete actions span more than {MOST_LEVELS} levels. Use a continuous input.")
-    if len(missing := np.setdiff1d(np.arange(u.min(), u.max()), u)):
-        raise NotEnoughData(
-            f"Too little excitation: the action {missing[0]:g} is never taken within the limits."
+    changes = np.minimum(shown * (_FASTER if growth else 1.0), request.rate_limit)
+    if np.isfinite(changes).any() and (request.memory is False or archive.is_discrete):
+        why = "memory=False" if request.memory is False else "The actions are discrete"
+        cause = notes[0] if notes else "a rate_limit is given"
+        raise NotCertifiable(f"{why}, but a certificate would need to bound the action's change: {cause}.")
+    if memory.depth:
+        remembered = ", ".join(memory.names(archive.state_names, archive.action_names)[archive.n_states :])
+        notes.append(
+            f"the filter remembers {remembered}, since the step depends on earlier ones, as with a delay, a "
+            "slow actuator or an unmeasured speed"
         )
-    return u.min(axis=0), u.max(axis=0)
+    last = [(archive.n_states + j, 1) for j in np.flatnonzero(np.isfinite(changes)).tolist()]
+    return tried, replace(memory.reaching(last), max_change=changes), notes
 
 
-def _require_no_memory(request: Request, data: NormalizedData, fit: NonlinearFit, is_ordinary: Mask) -> None:
-    """Refuse a plant whose step depends on earlier ones, or a log that could not show it."""
-    if fit.is_noisy and (flaw := missing_state(data, fit.errors * is_ordinary[:, None])):
-        raise NotCertifiable(f"{flaw} {_NO_MEMORY}")
-    if request.prior.instant_input or request.prior.is_complete:
-        return
-    archive, (low, high) = request.archive, data.to_plant(np.outer([-1, 1], np.ones(len(data.scale))))
-    box = Constraints.box(
-        low[: data.n_states], high[: data.n_states], low[data.n_states :], high[data.n_states :]
+def _start_errors(
+    request: Request,
+    replay: LogReplay,
+    model: CompiledModel,
+    observer: SaturatedObserver | None,
+    u_eq: Array,
+    growth: Regrowth | None,
+) -> Array:
+    if not replay.memory.depth:
+        return np.zeros(0)
+    is_start = (request.links.previous < 0) & request.inside & shows_resets(request.links, request.prior)
+    earlier = growth and growth.earlier
+    if not (
+        growth
+        and earlier
+        and earlier.predictive
+        and earlier.memory
+        and earlier.memory.entries == replay.memory.entries
+    ):
+        return replay.start_errors(model, observer, u_eq, is_start)
+    found = replay.start_errors(model, observer, u_eq, is_start & growth.is_reset)
+    known = (
+        earlier.predictive.start_errors
+        @ np.abs(np.linalg.solve(model.model.basis, earlier.predictive.model.basis)).T
     )
-    tried = tried_changes(archive, request.links, request.inside, box, data.centre, request.risk)
-    for name, most in zip(archive.action_names, tried, strict=True):
-        if np.isfinite(most):
-            raise NotEnoughData(
-                f"Too little excitation: the log hardly shows {name} changing by more than {most:.3g} a "
-                "step, and a backup plan may change it faster. The actuator may have a rate limit or a lag. "
-                "Log faster changes; or, if it has neither, pass Prior(instant_input=True)."
-            )
+    return np.maximum(found, known) if len(found) and len(known) else max(found, known, key=len)
 
 
 def _evidence(certificate: Certificate, request: Request, fit: NonlinearFit, notes: list[str]) -> Evidence:
     archive = request.archive
     covered = request.inside & certificate.covers(archive)
     unexplained = int((covered & ~certificate.check(archive)).sum())
-    if unexplained and request.risk is None:
+    if unexplained > len(archive) // 1000 * certificate.has_memory and request.risk is None:
         raise NotCertifiable(f"{unexplained} logged steps do not fit the learned model, so it is not used.")
     risk = fit.order.shown_risk(unexplained + fit.misses)
     if request.risk is not None and risk > request.risk:
@@ -232,7 +245,7 @@ def _evidence(certificate: Certificate, request: Request, fit: NonlinearFit, not
             f"The archive is too short to show risk={request.risk:g}: its rows show no less than "
             f"{min(1.01 * risk, 1):.3g}. About {risk / request.risk:,.1f} times as many are needed."
         )
-    rest = np.r_[certificate.x_eq, certificate.u_eq][None]
+    rest = np.r_[certificate.core.x_eq, certificate.u_eq][None]
     drift = relaxed_steps(certificate.predictive_filter.model, rest, archive.is_discrete)[0][0]
     return Evidence(
         method="auto",
@@ -242,7 +255,7 @@ def _evidence(certificate: Certificate, request: Request, fit: NonlinearFit, not
         unexplained=unexplained,
         skipped=archive.skipped,
         risk=risk,
-        drift=tuple(drift.tolist()),
+        drift=tuple(drift[: archive.n_states].tolist()),
         channels=(),
         notes=(*notes, *fit.notes),
         room=measure_plans(certificate, request),

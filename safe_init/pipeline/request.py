@@ -10,6 +10,7 @@ from safe_init._util.arrays import Array, Mask
 from safe_init.data.archive import Archive
 from safe_init.data.trajectories import Trajectories
 from safe_init.errors import BadData, NotCertifiable
+from safe_init.evidence import Premises
 from safe_init.learning.action_changes import tried_changes
 from safe_init.models.lags import Lags
 from safe_init.models.memory import Memory
@@ -23,6 +24,7 @@ _TRY_AUTO = " Give an x_eq inside them, or pass x_eq='auto' to have a rest point
 class Request:
     """The arguments of `certify`. An `x_eq` or `u_eq` of None is yet to be found.
 
+    `may_move` says that neither was given, so a predictive certificate may take another rest point than 0.
     `tick` is called after each step of the work, to show progress.
     """
 
@@ -31,6 +33,7 @@ class Request:
     prior: Prior
     x_eq: Array | None
     u_eq: Array | None
+    may_move: bool
     sensor_error: Array
     rate_limit: Array
     memory: bool | None
@@ -38,15 +41,31 @@ class Request:
     risk: float | None
     beta: float
     seed: int
-    tick: Callable[[], object]
+    tick: Callable[[], object] = bool
 
     @cached_property
     def limits(self) -> Constraints:
         """The constraints, and the bounds of the action space that was recorded."""
         if self.archive.action_bounds is None:
             return self.constraints
-        free = np.full(self.archive.n_states, np.inf)
-        return self.constraints & Constraints.box(-free, free, *self.archive.action_bounds)
+        return self.constraints & Constraints.on_actions(self.archive.n_states, *self.archive.action_bounds)
+
+    @property
+    def premises(self) -> Premises:
+        prior = self.prior
+        return Premises(
+            tuple(self.sensor_error.tolist()),
+            tuple(most if most < np.inf else None for most in self.rate_limit.tolist()),
+            prior.control_affine,
+            prior.instant_input or prior.is_complete,
+            prior.starts_at_rest,
+            prior.curvature,
+            self.memory,
+            self.risk,
+            None if self.x_eq is None else tuple(self.x_eq.tolist()),
+            None if self.u_eq is None else tuple(self.u_eq.tolist()),
+            self.may_move,
+        )
 
     @cached_property
     def inside(self) -> Mask:

@@ -14,6 +14,7 @@ from safe_init.learning.nonlinear.rest_points import are_at_rest, relaxed_steps,
 from safe_init.learning.normalized_data import NormalizedData
 from safe_init.learning.regression.kernel import farthest_point_sample
 from safe_init.models.core import Core
+from safe_init.models.memory import Memory
 from safe_init.models.nonlinear import features
 from safe_init.pipeline import refusals
 from safe_init.synthesis.rest_cores import CoreBuilder, Recipe
@@ -36,6 +37,7 @@ class RestSearch:
     builder: CoreBuilder
     data: NormalizedData
     errors: Array
+    memory: Memory
 
     def main_core(self, x_eq: Array | None, u_eq: Array | None, may_move: bool) -> tuple[Core, Recipe]:
         """The core about the operating point, where whichever part is None is chosen.
@@ -43,7 +45,7 @@ class RestSearch:
         Raises:
             NotCertifiable: there is none; the message says why.
         """
-        builder, data, n = self.builder, self.data, self.data.n_states
+        builder, data, n = self.builder, self.data, self.memory.n_states
         point = None if x_eq is None else self._held(x_eq, u_eq)
         if point is not None and self._room(point[None])[0] > 0 and (found := builder.best(point)):
             return found
@@ -68,7 +70,7 @@ class RestSearch:
             )
         advice = ""
         if found:
-            advice = f" There is one about x_eq = {show(found[0].x_eq)}; x_eq='auto' finds it."
+            advice = f" There is one about x_eq = {show(found[0].x_eq[:n])}; x_eq='auto' finds it."
         raise NotCertifiable(self._why_none(others[0] if point is None else point) + advice)
 
     def other_cores(self, main: Core, recipe: Recipe) -> list[Core]:
@@ -93,14 +95,11 @@ class RestSearch:
         return self._rest_points_under(None)
 
     def _rest_points_under(self, u_eq: Array | None) -> Array:
-        builder, data, n = self.builder, self.data, self.data.n_states
-        seeds, free = (
-            data.to_plant(data.z[at_most(data.uncrowded, _SEEDS)]),
-            np.ones(len(data.scale), dtype=bool),
-        )
-        seeds[:, n:] = (seeds[:, n:] + data.centre[n:]) / 2 if u_eq is None else u_eq
-        free[n:] = u_eq is None
-        points = settle(builder.model, seeds, free, builder.is_discrete)
+        builder, data, n, size = self.builder, self.data, self.memory.n_states, self.data.n_states
+        seeds = data.to_plant(data.z[at_most(data.uncrowded, _SEEDS)])
+        seeds[:, size:] = (seeds[:, size:] + data.centre[size:]) / 2 if u_eq is None else u_eq
+        free = ~self._are_actions | (u_eq is None)
+        points = self._still(settle(builder.model, self._still(seeds), free, builder.is_discrete))
         points[:, :n] = self.builder.angles.wrap(points[:, :n])
         return points[
             are_at_rest(builder.model, points, builder.is_discrete) & (self._room(points) > _LEAST_ROOM)
@@ -108,18 +107,31 @@ class RestSearch:
 
     def _held(self, x_eq: Array, u_eq: Array | None) -> Array:
         """(x_eq, u_eq), with the action that comes nearest to holding x_eq if none is given."""
-        builder, n = self.builder, len(x_eq)
-        if u_eq is not None:
-            return np.r_[x_eq, u_eq]
-        point = np.r_[x_eq, self.data.centre[n:]]
-        point = settle(builder.model, point[None], np.arange(len(point)) >= n, builder.is_discrete)[0]
-        # An action that is 0 but for rounding reads better as 0.
-        return np.r_[x_eq, np.where(np.abs(point[n:]) < 1e-7 * self.data.scale[n:], 0.0, point[n:])]
+        builder, size, point = self.builder, self.data.n_states, self.data.centre.copy()
+        point[: len(x_eq)] = x_eq
+        if u_eq is None:
+            u_eq = settle(builder.model, self._still(point[None]), self._are_actions, builder.is_discrete)[
+                0, size:
+            ]
+            # An action that is 0 but for rounding reads better as 0.
+            u_eq = np.where(np.abs(u_eq) < 1e-7 * self.data.scale[size:], 0.0, u_eq)
+        point[size:] = u_eq
+        return self._still(point[None])[0]
+
+    def _still(self, points: Array) -> Array:
+        """The points, with the memory of a plant that has long stood there."""
+        u = points[:, self.data.n_states :]
+        return np.c_[np.c_[points[:, : self.memory.n_states], u] @ self.memory.at_rest.T, u]
+
+    @property
+    def _are_actions(self) -> Mask:
+        return np.arange(len(self.data.scale)) >= self.data.n_states - sum(self.memory.input_lags)
 
     def _room(self, points: Array) -> Array:
         """How far each point is from the nearest limit or zone, in half-ranges of the rows."""
-        limits, scale, n = self.builder.constraints, self.data.scale, self.data.n_states
+        limits, scale, n = self.builder.limits, self.data.scale, self.data.n_states
         room = limits.slack(points[:, :n], points[:, n:]) / np.linalg.norm(limits.normals * scale, axis=1)
+        room[:, (limits.C[:, self.memory.n_states :]).any(axis=1)] = np.inf  # A rate limit is kept at rest.
         if self.builder.is_discrete:  # The first and the last level can hold a plant too.
             room = room + 0.5 * ~limits.C.any(axis=1) / scale[-1]
         gaps = [
@@ -141,7 +153,7 @@ class RestSearch:
 
     def _why_none(self, point: Array) -> str:
         model, is_discrete, n = self.builder.model, self.builder.is_discrete, self.data.n_states
-        where = f"There is no core about x_eq = {show(point[:n])}"
+        where = f"There is no core about x_eq = {show(point[: self.memory.n_states])}"
         executed = np.r_[point[:-1], np.rint(point[-1])] if is_discrete else point
         bound = model.bounds(executed[None])[0]
         if not self._room(point[None])[0] > 0:

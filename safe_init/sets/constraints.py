@@ -59,6 +59,24 @@ class Constraints:
         C, D = np.hsplit(np.vstack([identity, -identity]), [len(x_low)])
         return cls(C, D, np.concatenate([x_high, u_high, -x_low, -u_low]))
 
+    @classmethod
+    def on_actions(cls, n_states: int, low: ArrayLike, high: ArrayLike) -> Constraints:
+        """A box of actions, with no limit on the state.
+
+        Args:
+            n_states: the number of states.
+            low, high: the ends of each action.
+
+        Returns:
+            The constraints.
+
+        Example:
+            >>> bool(Constraints.on_actions(2, -1, 1).contains([5.0, 5.0], [0.5]))
+            True
+        """
+        free = np.full(n_states, np.inf)
+        return cls.box(-free, free, low, high)
+
     def without_ball(self, states: Sequence[int], center: ArrayLike, radius: float) -> Constraints:
         """The same limits, less a ball that the state must keep out of.
 

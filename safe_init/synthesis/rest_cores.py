@@ -64,11 +64,15 @@ DISCRETE_RECIPES = tuple(
 
 @dataclass(frozen=True, eq=False)
 class CoreBuilder:
-    """Makes cores for one model, within `constraints` on the wrapped state and a box of actions."""
+    """Makes cores for one model, within `constraints` on the wrapped state.
+
+    `actions` is the box of those that may be executed, and `tried` that of those which a core counts on.
+    """
 
     model: CompiledModel
     constraints: Constraints
-    action_limits: Constraints
+    actions: Array
+    tried: Array
     angles: Angles
     is_discrete: bool
     names: Sequence[str]
@@ -113,7 +117,7 @@ class CoreBuilder:
         A, B = np.hsplit(np.eye(n, len(point)) + jacobian, [n])
         linear = LureModel(A, B, np.zeros((n, 0)), None, lipschitz=[], x_eq=point[:n], u_eq=point[n:])
         core = Core(
-            model=replace(linear, region=self.action_limits),
+            model=replace(linear, region=self._region),
             constraints=self.constraints,
             K=scale[n:, None] * K / scale[:n],
             P=_shape(T),
@@ -177,7 +181,7 @@ class CoreBuilder:
 
     def _for_levels(self, core: Core, T: Array) -> Core | None:
         """The largest copy of the ellipsoid from which the rounded policy keeps the limits."""
-        low, high = (end[-1] - core.u_eq[0] for end in self._action_box)
+        low, high = (end[-1] - core.u_eq[0] for end in self.actions)
         T = T * min(0.5 - low, high + 0.5, 1.5) / np.linalg.norm(core.K @ T)
         for size in _SIZES[:4]:
             trial = replace(core, P=_shape(size * T))
@@ -218,14 +222,15 @@ class CoreBuilder:
         if not np.isfinite(bounds).all():
             return None
         remainder = offsets + self.model.steps(points)[0] - offsets @ model.A.T - actions @ model.B.T
-        rounding = np.abs(np.linalg.solve(basis, model.B)) @ cast_error(*self._action_box)
+        rounding = np.abs(np.linalg.solve(basis, model.B)) @ cast_error(*self.actions)
         sizes = _SAMPLE_MARGIN * np.abs(np.linalg.solve(basis, remainder.T).T) + bounds
         return basis * (sizes.max(axis=0) + rounding)
 
     def _faces(self, core: Core) -> tuple[Array, Array]:
         """Rows h and the room along each: the limits under the policy, the zones, and a largest size."""
-        limits, n = core.limits, len(core.P)
-        widest = np.where(self.angles.periods > 0, 1.0, 2 * self.model.model.scale[:n])
+        limits, n = self.limits, len(core.P)
+        widest = 2 * self.model.model.scale[:n]
+        widest[list(self.angles.indices)] = 1.0
         normals, room = (
             [limits.C + limits.D @ core.K, np.eye(n)],
             [limits.slack(core.x_eq, core.u_eq), widest],
@@ -243,10 +248,12 @@ class CoreBuilder:
         return None
 
     @cached_property
-    def _action_box(self) -> tuple[Array, Array]:
-        n = self.constraints.n_states
-        low, high = self.action_limits.bounds()
-        return low[n:], high[n:]
+    def _region(self) -> Constraints:
+        return Constraints.on_actions(self.constraints.n_states, *self.actions)
+
+    @cached_property
+    def limits(self) -> Constraints:
+        return self.constraints & Constraints.on_actions(self.constraints.n_states, *self.tried)
 
     @cached_property
     def _ball(self) -> Array:

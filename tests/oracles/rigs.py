@@ -103,7 +103,11 @@ class Rig:
         The peak is how far the first state came, as a share of its limit.
         """
         rng, reach = np.random.default_rng([seed, 1]), np.array(self.reach)
-        run = Run(self, self.starts(200 * episodes, rng, spread=1.0), rng)
+        run = Run(
+            self,
+            self.starts(min(200 * episodes, 300 if certificate.predictive else 10**6), rng, spread=1.0),
+            rng,
+        )
         run.keep(np.flatnonzero(certificate.contains(run.reading))[:episodes])
         safety, count = si.SafetyFilter(certificate), len(run.x)
         switching, push = self.dt / rng.choice([0.1, 0.5, 2, 100], count), rng.choice([-1.0, 1.0], count)

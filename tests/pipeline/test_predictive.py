@@ -117,15 +117,15 @@ def run_of(step, u):
     return si.Archive(x[:-1], u, x[1:])
 
 
-def test_a_delay_and_a_smooth_log_are_refused():
+def test_without_memory_a_delay_and_a_smooth_log_are_refused():
     u = np.random.default_rng(0).uniform(-1, 1, (2000, 2))
     with pytest.raises(si.NotCertifiable, match=r"u0\[-1\]"):
-        si.certify(run_of(lambda k: 0.1 * u[k] + 0.05 * u[k - 1], u), ROOM)
+        si.certify(run_of(lambda k: 0.1 * u[k] + 0.05 * u[k - 1], u), ROOM, memory=False)
     smooth = np.sin(np.outer(np.arange(2000), [0.11, 0.071])) * np.cos(
         np.outer(np.arange(2000), [0.013, 0.029])
     )
-    with pytest.raises(si.NotEnoughData, match="instant_input"):
-        si.certify(run_of(lambda k: 0.1 * smooth[k], smooth), ROOM)
+    with pytest.raises(si.NotCertifiable, match="instant_input"):
+        si.certify(run_of(lambda k: 0.1 * smooth[k], smooth), ROOM, memory=False)
 
 
 @pytest.mark.parametrize(
@@ -133,8 +133,7 @@ def test_a_delay_and_a_smooth_log_are_refused():
     [
         ({"predictive": False}, "keep-out zones.*predictive=False"),
         ({"method": "paper"}, "keep-out zones.*paper"),
-        ({"memory": True}, "no memory"),
-        ({"rate_limit": 0.5}, "no memory"),
+        ({"rate_limit": 0.5}, "Too few rows follow one another"),
         ({"predictive": "yes"}, "None, True or False"),
         ({"angles": ["z"]}, "angles must list states"),
         ({"angles": [2]}, "angles must list states"),

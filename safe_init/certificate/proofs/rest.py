@@ -33,20 +33,18 @@ def verify_rest_core(core: Core, angles: Angles, is_discrete: bool, names: Seque
         _verify_levels(core, names)
     else:
         verify_ellipsoid(core, names)
-    n, zones = len(core.P), core.constraints.zones
+    n, zones, turning = len(core.P), core.constraints.zones, list(angles.indices)
     normals = np.zeros((len(zones), n))
     for normal, zone in zip(normals, zones, strict=True):
         normal[list(zone.states)] = -zone.offset(core.x_eq)
     gaps = np.linalg.norm(normals, axis=1)
     with np.errstate(all="ignore"):
-        extents = reach(
-            core, np.vstack([normals / gaps[:, None], np.eye(n)[angles.periods > 0]]), is_discrete
-        )
+        extents = reach(core, np.vstack([normals / gaps[:, None], np.eye(n)[turning]]), is_discrete)
     for zone, gap, extent in zip(zones, gaps, extents, strict=False):
         if not extent < (gap - zone.radius) * (1 - _MARGIN):
             raise _failure(core, f"may enter the keep-out zone {zone.describe(names)}")
     # Zones are repeated only one turn to either side of the angles' own.
-    turns = np.abs(core.x_eq - angles.middle)[angles.periods > 0]
+    turns = np.abs(core.x_eq[turning] - angles.middle[turning])
     if not ((extents[len(zones) :] < np.pi / 2) & (turns <= np.pi + _MARGIN)).all():
         raise _failure(core, "spans half a turn of an angle, or lies outside that angle's own turn")
 

@@ -5,6 +5,7 @@ import numpy as np
 from safe_init._util.arrays import Array, Mask
 from safe_init.filters.back_off import BackOff
 from safe_init.filters.predictive.filter import PredictiveFilter
+from safe_init.sets.angles import short_way
 
 
 class PredictiveBackOff(BackOff):
@@ -35,6 +36,6 @@ class PredictiveBackOff(BackOff):
         x, x_next, basis = kind.core_state(z), kind.core_state(z_next), kind.model.model.basis
         points = np.atleast_2d(np.concatenate([x, u], axis=-1))
         predicted = x + kind.model.steps(points)[0]
-        errors = (kind.angles.near(x_next, predicted) - predicted) @ kind.tables.review.inverse.T
+        errors = short_way(x_next - predicted, kind.model.model.angles) @ kind.tables.review.inverse.T
         bounds = kind.model.bounds(points)
         return ((errors - np.clip(errors, -bounds, bounds)) @ basis.T).reshape(x.shape)

@@ -20,6 +20,7 @@ from safe_init._util.kernels import kernel
 from safe_init.filters.predictive.tables import CORE, LENGTH, Cores, Limits, Plan, empty_plan, zone_sizes
 from safe_init.models.core import Core
 from safe_init.models.evaluation import Balls, Mean, distance_beyond, locate, nearest_ball, predict, wrapped
+from safe_init.models.memory import Memory
 from safe_init.models.predictive import Predictive
 
 # μ is this over the margin's square. More keeps further from the limits, but takes more iterations.
@@ -28,6 +29,8 @@ _PENALTY = 100.0
 _OFF_DATA_PENALTY, _END_PENALTY = 100.0, 100.0
 # A rollout without a reference picks the cheapest core again this often. More often costs time.
 _RETARGET_EVERY = 4
+# The shares of a rate limit that a plan uses, which leaves some for feedback, and that a proposal does.
+_RATE_USED = (0.85, 0.99)
 # The entries of a candidate's `verdict`.
 COST, IS_PROMISING = 0, 1
 
@@ -40,7 +43,9 @@ class Objective(NamedTuple):
     surcharges: Array  # For ending in a core that back-off has given up.
     margins: Array
     action_box: Array  # Where a plan's later actions stay, so that feedback has room.
+    changes: Array  # For each input, the entry of the state that is its last value, and its most changes.
     depth: float
+    shortest: Array  # A plan has more steps than this.
     hessian: Array
     gradient: Array
     matrices: Array
@@ -60,7 +65,9 @@ class Candidate(NamedTuple):
     verdict: Array
 
 
-def objective_tables(predictive: Predictive, cores: Sequence[Core], limits: Limits) -> Objective:
+def objective_tables(
+    predictive: Predictive, cores: Sequence[Core], limits: Limits, memory: Memory
+) -> Objective:
     settings, scale, n = predictive.planner, predictive.model.scale, predictive.model.n_states
     unit = scale[:n]
     weights = np.where(np.arange(len(scale)) < n, 1.0, settings.action_cost) / scale**2
@@ -70,15 +77,22 @@ def objective_tables(predictive: Predictive, cores: Sequence[Core], limits: Limi
         stage = np.eye(n) + K.T @ (weights[n:, None] * K)
         to_go.append(solve_discrete_lyapunov(loop.T, stage) / np.outer(unit, unit))
     sizes = np.r_[np.linalg.norm(limits.normals * scale, axis=1), zone_sizes(limits, unit)]
-    reserve = settings.margin * (limits.action_high - limits.action_low) / 2 * (not limits.is_discrete)
+    last = [
+        memory.pick(memory.n_states + a, min(lags, 1)).argmax() for a, lags in enumerate(memory.input_lags)
+    ]
     size = len(scale)
+    # A rate limit may be far narrower than the rows.
+    is_rate = (limits.normals @ np.r_[cores[0].x_eq, cores[0].u_eq] == 0) & limits.normals[:, n:].any(axis=1)
+    room = np.r_[np.where(is_rate, limits.bounds, inf), np.full(len(limits.zone_radii), inf)]
     return Objective(
         weights,
         np.array(to_go, order="C"),
         np.zeros(len(cores)),
-        settings.margin * sizes,
-        np.array([limits.action_low + reserve, limits.action_high - reserve]),
+        np.minimum(settings.margin * sizes, room / 10),
+        np.array([limits.action_low, limits.action_high]),
+        np.c_[last, np.outer(memory.max_change, _RATE_USED)],
         settings.depth,
+        np.zeros(1),
         *(np.zeros(shape) for shape in ((size, size), size, (3, size, size), (5, size))),
     )
 
@@ -147,7 +161,7 @@ def roll_out(
         _offset(limits, point, cores.points[core], offset)
         level = sqrt(_quadratic(cores.P[core], offset))
         plan.ends[LENGTH], plan.ends[CORE] = k, core
-        if k == horizon or (k > 0 and level <= objective.depth):
+        if k == horizon or (k > objective.shortest[0] and level <= objective.depth):
             cost += _quadratic(objective.to_go[core], offset) + objective.surcharges[core]
             cost += _END_PENALTY * max(level - objective.depth, 0.0)
             is_promising &= level < 1
@@ -163,6 +177,9 @@ def roll_out(
                 u += K[a, i] * offset[i]
                 plan.gains[k, a, i] = K[a, i]
             u = min(max(u, objective.action_box[0, a]), objective.action_box[1, a])
+            last, most_change = point[int(objective.changes[a, 0])], objective.changes[a, 1]
+            if most_change < inf:
+                u = min(max(u, last - most_change), last + most_change)
             point[n + a] = start[n + a] if k == 0 and is_fixed else np.rint(u) if limits.is_discrete else u
 
         after = plan.points[k + 1]

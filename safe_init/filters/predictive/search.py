@@ -22,17 +22,19 @@ from safe_init.filters.predictive.planner import (
     roll_out,
 )
 from safe_init.filters.predictive.state import (
+    AGE,
     IS_VERIFIED,
     Review,
     fits_model,
     follow,
-    is_current,
     load,
     planned_action,
     store,
+    take_reading,
 )
 from safe_init.filters.predictive.tables import CORE, LENGTH, Cores, Limits
 from safe_init.filters.predictive.tube import Tube, verify_plan
+from safe_init.models.estimation import Estimator, estimate
 from safe_init.models.evaluation import Balls, Mean, predict, wrapped
 
 # Rounds of iterative LQR for a proposal, and for a state that has no plan yet. More block less, and cost
@@ -60,6 +62,8 @@ class Search(NamedTuple):
     certified_cores: Cores
     is_backing_off: bool
     starts_strictly: bool  # Whether a state without a plan needs one within the margins.
+    action_boxes: Array  # Where a plan's later actions stay: for a proposal, and for a state without a plan.
+    estimator: Estimator
     objective: Objective
     tube: Tube
     review: Review
@@ -83,23 +87,39 @@ def run(tables: Search, job: int, z: Array, u: Array, x_next: Array, flags: Mask
     JUDGE writes there whether the step from z, which is only a state, fits the model.
     """
     s: Search = by_reference(tables)  # type: ignore[call-arg]
-    n = len(tables.limits.periods)
+    n, measured = len(tables.limits.periods), len(tables.estimator.radius)
     for i in range(len(z)):
         if job == JUDGE:
-            flags[i, 0] = fits_model(s.mean, s.balls, s.limits, s.review, z[i], u[i], x_next[i])
+            flags[i, 0] = fits_model(s.mean, s.balls, s.limits, s.review, z[i], u[i], x_next[i], inf)
             continue
+        own, holds = z[i, 2 * measured :], take_reading(s.estimator, z[i])
         if job == ADVANCE:
-            holds = follow(s.mean, s.balls, s.limits, s.certified_cores, s.review, z[i], u[i], x_next[i])
-        else:
-            holds = is_current(z[i], n)
+            after = s.vectors[4, :n]
+            estimate(s.mean, s.estimator, own, u[i], x_next[i], own[n + AGE], after)
+            own[n + IS_VERIFIED] *= holds
+            holds = follow(s.mean, s.balls, s.limits, s.certified_cores, s.review, own, u[i], after)
+            for j in range(measured):
+                z[i, j] = z[i, measured + j] = x_next[i, j]
+        s.tube.age[0] = own[n + AGE]
+        # The tube of an episode's first steps is wide, and takes a while to narrow.
+        s.objective.shortest[0] = inf if own[n + AGE] < len(s.limits.start_errors) else 0.0
         if not holds:
-            _plan_afresh(s, z[i])
+            _use_box(s, 0 if s.starts_strictly else 1)
+            _plan_afresh(s, own)
         if job in (ACT, MASK):
-            load(z[i], s.stored.plan)
+            _use_box(s, 0)
+            load(own, s.stored.plan)
             if s.limits.is_discrete:
-                _choose_level(s, z[i], u[i], job == MASK, flags[i])
+                _choose_level(s, own, u[i], job == MASK, flags[i])
             else:
-                _choose_action(s, z[i], u[i])
+                _choose_action(s, own, u[i])
+
+
+@kernel
+def _use_box(s: Search, which: int) -> None:
+    for a in range(s.action_boxes.shape[2]):
+        for side in range(2):
+            s.objective.action_box[side, a] = s.action_boxes[which, side, a]
 
 
 @inlined
@@ -135,6 +155,8 @@ def _choose_action(s: Search, z: Array, u: Array) -> None:
         start[j] = z[j]
     for a in range(m):
         wish = u[a] if u[a] == u[a] else safe[a]
+        last, most_change = start[int(s.objective.changes[a, 0])], s.objective.changes[a, 2]
+        wish = min(max(wish, last - most_change), last + most_change) if most_change < inf else wish
         start[n + a] = unsafe[a] = min(max(wish, limits.action_low[a]), limits.action_high[a])
     if not _attempt(s, z, start, _ITERATIONS, True, True) and s.best.verdict[COST] < inf:
         if m > 1:
@@ -163,7 +185,7 @@ def _choose_level(s: Search, z: Array, u: Array, masks: bool, flags: Mask) -> No
     planned_action(s.limits, s.certified_cores, z, safe[:1])
     for j in range(n):
         start[j] = z[j]
-    has_plan = z[2 * n + IS_VERIFIED] > 0
+    has_plan = z[n + IS_VERIFIED] > 0
     wish = min(max(u[0] if u[0] == u[0] else safe[0], low), high)
     nearest = np.rint(wish)
     side = 1 if (wish > nearest or (wish == nearest and safe[0] > nearest)) else -1

@@ -1,7 +1,7 @@
 """The filter state z of one plant, the action that its stored plan asks for, and the review of a step.
 
-z is the measured state, the state that the plan was last found good for, the entries named below, and then
-for each step of the plan its point (x̄, ū) and its gain.
+A filter state is the reading, the reading that its plan was last found good for, and then what is called z
+here: the model's state, the entries named below, and for each step of the plan its point (x̄, ū) and its gain.
 """
 
 from collections.abc import Sequence
@@ -13,10 +13,12 @@ from safe_init._util.arrays import Array
 from safe_init._util.kernels import kernel
 from safe_init.filters.predictive.tables import CORE, LENGTH, Cores, Limits, Plan
 from safe_init.models.core import Core
+from safe_init.models.estimation import Estimator
 from safe_init.models.evaluation import Balls, Mean, locate, predict, tightest_bound, wrapped
 
-# Whether the plan is verified; whether the last step fitted; the plan's core, its length and its next step.
-IS_VERIFIED, WAS_EXPLAINED, ENDS_IN, STEPS, CURSOR, _HEADER = range(6)
+# Whether the plan is verified; whether the last step fitted; the plan's core, its length and its next step;
+# and the episode's steps so far.
+IS_VERIFIED, WAS_EXPLAINED, ENDS_IN, STEPS, CURSOR, AGE, _HEADER = range(7)
 
 
 class Review(NamedTuple):
@@ -41,15 +43,19 @@ def review_tables(cores: Sequence[Core], basis: Array) -> Review:
 
 
 def state_size(horizon: int, n: int, m: int) -> int:
-    return 2 * n + _HEADER + horizon * (n + m + m * n)
+    return n + _HEADER + horizon * (n + m + m * n)
 
 
 @kernel
-def is_current(z: Array, n: int) -> bool:
-    """Whether the plan was made for the measured state. A caller may have replaced that."""
-    same = True
+def take_reading(estimator: Estimator, whole: Array) -> bool:
+    """Whether the plan was made for the reading. If a caller has replaced that, the state follows."""
+    n, same = len(estimator.radius), True
     for i in range(n):
-        same &= z[i] == z[n + i]
+        y, radius = whole[i], estimator.radius[i]
+        same &= y == whole[n + i]
+        whole[n + i] = y
+        if not y - radius <= whole[2 * n + i] <= y + radius:
+            whole[2 * n + i] = y
     return same
 
 
@@ -57,11 +63,9 @@ def is_current(z: Array, n: int) -> bool:
 def store(plan: Plan, is_verified: bool, z: Array) -> None:
     """Make this the plan for z's measured state."""
     m, n = plan.gains[0].shape
-    head, at = z[2 * n :], 2 * n + _HEADER
+    head, at = z[n:], n + _HEADER
     head[IS_VERIFIED], head[CURSOR] = is_verified, 0
     head[ENDS_IN], head[STEPS] = plan.ends[CORE], plan.ends[LENGTH]
-    for i in range(n):
-        z[n + i] = z[i]
     for k in range(plan.ends[LENGTH]):
         for j in range(n + m):
             z[at + j] = plan.points[k, j]
@@ -76,8 +80,8 @@ def store(plan: Plan, is_verified: bool, z: Array) -> None:
 def load(z: Array, plan: Plan) -> None:
     """Copy out what is left of z's plan."""
     m, n = plan.gains[0].shape
-    head = z[2 * n :]
-    at = 2 * n + _HEADER + int(head[CURSOR]) * (n + m + m * n)
+    head = z[n:]
+    at = n + _HEADER + int(head[CURSOR]) * (n + m + m * n)
     plan.ends[CORE], plan.ends[LENGTH] = int(head[ENDS_IN]), int(head[STEPS] - head[CURSOR])
     for k in range(plan.ends[LENGTH]):
         for j in range(n + m):
@@ -93,8 +97,8 @@ def load(z: Array, plan: Plan) -> None:
 def planned_action(limits: Limits, cores: Cores, z: Array, action: Array) -> None:
     """Write the stored plan's next action or, once that has run out, its core's."""
     m, n = cores.K[0].shape
-    head = z[2 * n :]
-    core, at = int(head[ENDS_IN]), 2 * n + _HEADER + int(head[CURSOR]) * (n + m + m * n)
+    head = z[n:]
+    core, at = int(head[ENDS_IN]), n + _HEADER + int(head[CURSOR]) * (n + m + m * n)
     is_in_core = head[CURSOR] >= head[STEPS]
     nominal = cores.points[core] if is_in_core else z[at : at + n + m]
     for a in range(m):
@@ -109,7 +113,7 @@ def planned_action(limits: Limits, cores: Cores, z: Array, action: Array) -> Non
 
 @kernel
 def fits_model(
-    mean: Mean, balls: Balls, limits: Limits, review: Review, x: Array, u: Array, x_next: Array
+    mean: Mean, balls: Balls, limits: Limits, review: Review, x: Array, u: Array, x_next: Array, age: float
 ) -> bool:
     """Whether the step is within every bound that the nonlinear model has there, and there is one."""
     n, point, residual, bound = len(x_next), review.vectors[0], review.vectors[1], review.vectors[2]
@@ -120,6 +124,7 @@ def fits_model(
     tightest_bound(balls, bound[:n])
     for i in range(n):
         residual[i] = wrapped(x_next[i] - x[i] - residual[i], limits.periods[i])
+        bound[i] += limits.start_errors[int(age), i] if age < len(limits.start_errors) else 0.0
     return bound[0] < np.inf and _is_within(review.inverse, residual, bound)
 
 
@@ -129,9 +134,9 @@ def follow(
 ) -> bool:
     """Move z on by a step, and note whether it fitted. Returns whether the plan still holds."""
     m, n = cores.K[0].shape
-    head, planned = z[2 * n :], review.vectors[3]
+    head, planned = z[n:], review.vectors[3]
     planned_action(limits, cores, z, planned)
-    was_planned = head[IS_VERIFIED] > 0 and is_current(z, n)
+    was_planned = head[IS_VERIFIED] > 0
     for a in range(m):
         was_planned &= abs(u[a] - planned[a]) <= limits.rounding[a]
     if was_planned and head[CURSOR] >= head[STEPS]:
@@ -146,10 +151,11 @@ def follow(
             residual[i], bound[i] = wrapped(total, limits.periods[i]), 1.0
         fits = _is_within(review.core_inverses[core], residual, bound)
     else:
-        fits = fits_model(mean, balls, limits, review, z, u, x_next)
+        fits = fits_model(mean, balls, limits, review, z, u, x_next, head[AGE])
     head[WAS_EXPLAINED], head[CURSOR] = fits, min(head[CURSOR] + 1, head[STEPS])
+    head[AGE] += 1
     for i in range(n):
-        z[i] = z[n + i] = x_next[i]
+        z[i] = x_next[i]
     return fits and was_planned
 
 

@@ -21,6 +21,7 @@ class Limits(NamedTuple):
 
     A zone's box is infinite in the states that it does not involve. `rounding` is the most that a cast to
     float32 moves an action. Angles have a period, and are read within half of it from `middle`.
+    `start_errors` add to the model's bound in an episode's first steps.
     """
 
     normals: Array
@@ -33,6 +34,7 @@ class Limits(NamedTuple):
     is_discrete: bool
     periods: Array
     middle: Array
+    start_errors: Array
 
 
 class Cores(NamedTuple):
@@ -75,8 +77,9 @@ def limit_tables(constraints: Constraints, angles: Angles, predictive: Predictiv
         high,
         cast_error(low, high) * (not predictive.is_discrete),
         bool(predictive.is_discrete),
-        angles.periods.copy(),
-        angles.middle.copy(),
+        np.pad(angles.periods, (0, n - len(angles.periods))),
+        np.pad(angles.middle, (0, n - len(angles.middle))),
+        np.array(predictive.start_errors, order="C"),
     )
 
 

@@ -60,6 +60,7 @@ class Tube(NamedTuple):
     vectors: Array
     jacobian: Array
     no_gain: Array  # Discrete actions are executed as planned.
+    age: Array  # The episode's steps before the plan's first.
 
 
 def tube_tables(model: NonlinearModel, horizon: int) -> Tube:
@@ -76,6 +77,7 @@ def tube_tables(model: NonlinearModel, horizon: int) -> Tube:
         np.zeros((4, size)),
         np.zeros((n, len(model.centre))),
         np.zeros((model.n_inputs, n)),
+        np.zeros(1),
     )
 
 
@@ -90,6 +92,9 @@ def verify_plan(
     n, core, length = len(x), plan.ends[CORE], plan.ends[LENGTH]
     if not (0 <= core < len(cores.points) and 0 <= length < min(len(plan.points), len(tube.shapes))):
         return False
+    # A core does not allow for what a reset hides, so a plan must outlast that.
+    hidden = limits.start_errors[int(min(tube.age[0], len(limits.start_errors))) :]
+    first = max(first, len(hidden))
     for i in range(n):
         plan.points[0, i] = limits.middle[i] + wrapped(x[i] - limits.middle[i], limits.periods[i])
         for j in range(n):
@@ -112,6 +117,8 @@ def verify_plan(
             after[i] = limits.middle[i] + wrapped(point[i] + after[i] - limits.middle[i], limits.periods[i])
         if not _bound_errors(mean, balls, tube, plan.balls[k]):
             return False
+        for i in range(n if k < len(hidden) else 0):
+            tube.vectors[2, i] += _INFLATION * hidden[k, i]
         _next_shape(mean.basis, tube, K, cores.P[core], S, tube.shapes[k + 1])
     return False
 
@@ -196,7 +203,7 @@ def _avoids_zones(limits: Limits, point: Array, S: Array, normal: Array) -> bool
 
 @kernel
 def _bound_errors(mean: Mean, balls: Balls, tube: Tube, ball: int) -> bool:
-    """Write each bᵢ to `vectors[2]`; false if the ellipsoid is not within the ball's reach."""
+    """Write each bᵢ to `vectors[2]`; false if neither this ball nor a wide one reaches round the tube."""
     joint, extra, errors, psi = tube.joint, tube.vectors[1], tube.vectors[2], mean.psi
     n, size = len(mean.g), len(mean.centre)
     # ψ moves by its own Jacobian times the deviation, and an angle's sine and cosine by up to δ²/2 more.
@@ -210,7 +217,13 @@ def _bound_errors(mean: Mean, balls: Balls, tube: Tube, ball: int) -> bool:
         joint[j, j], joint[last, last] = by_sine**2 * variance, by_cosine**2 * variance
         joint[j, last] = joint[last, j] = by_sine * by_cosine * variance
     locate(balls, psi)
-    beyond = distance_beyond(balls, ball)[0] + _radius(tube.grams[-1], joint, extra)
+    width = _radius(tube.grams[-1], joint, extra)
+    beyond = distance_beyond(balls, ball)[0] + width
+    if beyond > balls.reach:
+        for wide in range(len(balls.scores), len(balls.radii)):
+            further = distance_beyond(balls, wide)[0] + width
+            if further < beyond:
+                ball, beyond = wide, further
     for i in range(n):
         error = error_at(balls, ball, i, beyond)
         for term in range(len(tube.bends)):

@@ -27,7 +27,7 @@ REACH = 0.3
 _BALLS, _ROWS_PER_BALL = 1024, 4
 # A floor covers this many of the nearest rows, and all within this multiple of the ball's radius.
 _NEIGHBOURS, _AROUND = 24, 1.25
-_LEAST_FACTOR = 2.0
+LEAST_FACTOR = 2.0
 # One held-out row in this many may need a larger factor. It is covered where it lies, and counts towards the
 # risk. Letting the worst row set the factor everywhere left a double pendulum almost no room.
 _ROWS_PER_MISS = 1200
@@ -173,11 +173,11 @@ def calibrate(
             sizes = errors.sizes[row] * (is_ordinary[row] & (errors.sizes[row] > errors.noise))
             needed = np.zeros(len(folds))
             np.maximum.at(needed, row, (sizes - errors.curvature * t**2) / cone * (t <= _CLOSE))
-            factor = max(_LEAST_FACTOR, float(np.sort(needed)[-1 - len(folds) // _ROWS_PER_MISS]))
+            factor = max(LEAST_FACTOR, float(np.sort(needed)[-1 - len(folds) // _ROWS_PER_MISS]))
             # Further out, an error that breaks the cone shows curvature, and says nothing of the other rows.
             shown = ((sizes - factor * cone)[t > _CLOSE] / t[t > _CLOSE] ** 2).max(initial=0.0)
             bend, share = (
-                float(np.clip(_LEAST_FACTOR * shown, errors.curvature, _MOST_CURVATURE * errors.curvature)),
+                float(np.clip(LEAST_FACTOR * shown, errors.curvature, _MOST_CURVATURE * errors.curvature)),
                 np.zeros(len(folds)),
             )
             np.maximum.at(share, row, sizes / (factor * cone + bend * t**2))
@@ -187,7 +187,7 @@ def calibrate(
             options.append(
                 (np.median(floor) + bend * _CLOSE**2 / 4, np.maximum(floor, errors.noise), slope, bend, share)
             )
-            if factor < 1.5 * _LEAST_FACTOR and bend == errors.curvature:
+            if factor < 1.5 * LEAST_FACTOR and bend == errors.curvature:
                 break
         for found, value in zip(
             (floors, slopes, bends, shares), min(options, key=lambda one: one[0])[1:], strict=True

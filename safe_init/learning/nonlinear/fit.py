@@ -1,4 +1,4 @@
-"""From rows to a `NonlinearModel`, and the risk that they show for it."""
+"""From a fitted mean to a `NonlinearModel` with its error bound, and the risk that the rows show for it."""
 
 from __future__ import annotations
 
@@ -11,21 +11,29 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from safe_init._util.arrays import Array, Mask
+from safe_init.data.archive import Archive
 from safe_init.data.crowding import at_most
 from safe_init.learning.noise import Noise
-from safe_init.learning.nonlinear.error_bound import REACH, ChannelErrors, Cover, calibrate, whitening_metric
-from safe_init.learning.nonlinear.mean import ChannelFit, find_directions, shared_channels
+from safe_init.learning.nonlinear.error_bound import (
+    LEAST_FACTOR,
+    REACH,
+    ChannelErrors,
+    Cover,
+    calibrate,
+    whitening_metric,
+)
+from safe_init.learning.nonlinear.mean import ChannelFit
+from safe_init.learning.nonlinear.mean_fit import MeanFit
+from safe_init.learning.nonlinear.wide_balls import with_wide_balls
 from safe_init.learning.normalized_data import NormalizedData
 from safe_init.learning.order_statistics import OrderStatistics
-from safe_init.learning.regression.kernel import Indices
 from safe_init.learning.structure import MATERIAL, RESOLUTION
 from safe_init.learning.time_series import autocorrelation_time
 from safe_init.models.evaluation import CompiledModel
-from safe_init.models.nonlinear import ErrorBound, NonlinearModel, features
-from safe_init.models.prior import Prior, channel_arguments
+from safe_init.models.memory import Memory
+from safe_init.models.nonlinear import ErrorBound, NonlinearModel, features, points_of
+from safe_init.models.prior import Prior
 
-# Folds are made of runs of consecutive rows, since a row's neighbours in time would give it away.
-_FOLDS, _RUNS_PER_FOLD = 4, 10
 # The share of the rows, furthest out, that is predicted from the rest to see how errors grow beyond the data.
 _SHELL = 0.1
 # Rows near rest show no curvature, so at least this much is assumed: over one half-range, a channel's slope
@@ -39,84 +47,52 @@ _DEVIATIONS = 3.0
 _CALIBRATED_ROWS = 20_000
 # Noise seldom exceeds this many times its median size. What does is the fit's own error, as at a kink.
 _LARGEST_NOISE = 10.0
+# Errors of up to this many times that size are left to the bound on the noise, and raise no ball's own.
+_USUAL_NOISE = 6.0
 
 
 @dataclass(frozen=True, eq=False)
 class NonlinearFit:
-    """A model, each row's held-out `errors` in normalized states, and how many rows are independent.
+    """A model, and how many of its rows are independent.
 
-    `misses` counts the held-out rows that the other rows' bound did not cover. `noise` is the part of the
-    errors that is alike everywhere.
+    `misses` counts the held-out rows that the other rows' bound did not cover.
     """
 
     model: NonlinearModel
-    errors: Array
     order: OrderStatistics
     misses: int
     notes: list[str]
-    noise: Array
-
-    @property
-    def is_noisy(self) -> bool:
-        """Whether the errors are more than a good fit's own, at more than a few rows."""
-        return bool(np.quantile(np.abs(self.errors), 0.9, axis=0).max() > MATERIAL)
 
 
-def fit_nonlinear(
-    data: NormalizedData,
-    angles: tuple[int, ...],
+def fit_bound(
+    mean: MeanFit,
     prior: Prior,
-    *,
-    is_ordinary: Mask,
-    seed: int,
+    memory: Memory,
     tick: Callable[[], object],
-    like: NonlinearModel | None = None,
+    estimated: tuple[Archive, Array] | None = None,
 ) -> NonlinearFit:
-    """Fit the mean, and calibrate the bound.
+    """Calibrate the bound on the mean's errors.
 
     Args:
-        data: the rows, with the step of each angle taken the short way round.
-        is_ordinary: false for rows that no smooth model fits, such as impacts. They only raise the bound.
-        like: an earlier model of this plant. Its channels and directions are kept, which saves their search.
+        estimated: the same rows as an observer saw them, and their errors. The bound is then for those.
     """
-    n, points = data.n_states, data.to_plant(data.z)
-    centre = data.centre if like is None else like.centre
-    unit = np.r_[data.scale, data.scale[list(angles)]]
-    unit[[*angles, *range(len(centre), len(unit))]] = np.tile(np.minimum(data.scale[list(angles)], 1.0), 2)
-    z, steps = features(points, centre, angles) / unit, data.step * data.scale[:n]
-    rows = data.uncrowded[is_ordinary[data.uncrowded]]
+    data, n, is_ordinary, basis = mean.data, mean.data.n_states, mean.is_ordinary, mean.basis
+    points, own, held_out = data.to_plant(data.z), mean.own, mean.held_out
+    if estimated is not None:
+        points, own = np.c_[estimated[0].x, estimated[0].u], np.linalg.solve(basis, estimated[1].T).T
+        held_out = own + mean.held_out - mean.own
+    z, sizes = mean.features(points), np.maximum(np.abs(own), np.abs(held_out))
+    # An observer's corrections grow to a lasting error of the model, even where the log only passed through.
+    sizes = np.maximum(sizes, mean.sizes - _USUAL_NOISE * np.median(mean.sizes[is_ordinary], axis=0))
 
-    basis = data.scale[:n, None] * shared_channels(z[rows], data.step[rows]) if like is None else like.basis
-    values = np.linalg.solve(basis, steps.T).T
-    pairs = [(j, len(centre) + a) for a, j in enumerate(angles)]
-    if like is None:
-        declared = _declared_features(prior, data, angles)
-        groups = [[j, *(cosine for sine, cosine in pairs if sine == j)] for j in range(len(centre))]
-        found = [find_directions(z, y, rows, declared, seed, tick) for y in values.T]
-        usual = np.median([np.linalg.norm(W, axis=0) for W in found], axis=0)
-        fits = [ChannelFit.best(z, y, rows, W, usual, groups) for y, W in zip(values.T, found, strict=True)]
-    else:
-        fits = [
-            ChannelFit.along(z, y, rows, [term.directions * unit for term in like.terms if term.channel == i])
-            for i, y in enumerate(values.T)
-        ]
-    terms = tuple(term for i, fit in enumerate(fits) for term in fit.kernel_sums(i, unit))
-
-    folds = np.empty(len(z), dtype=np.intp)
-    folds[data.trajectories.order] = np.arange(len(z)) * (_FOLDS * _RUNS_PER_FOLD) // len(z) % _FOLDS
-    own, held_out = values - np.array([fit.predict(z) for fit in fits]).T, np.empty_like(values)
-    for fold in range(_FOLDS):
-        held_out[folds == fold] = np.array([fit.errors_without(folds == fold) for fit in fits]).T
-        tick()
-    sizes = np.maximum(np.abs(own), np.abs(held_out))
-
-    actions, weight = slice(n, len(centre)), 1.0
-    if not any(term.directions[:, actions].any() for term in terms):
+    actions, weight = slice(n - sum(memory.input_lags), len(data.scale)), 1.0
+    if not any(term.directions[:, actions].any() for term in mean.terms):
         # If the plant is affine in u then so is the error, which is therefore largest at a logged level.
         weight = 0.0 if prior.control_affine else _LINEAR_ACTION_WEIGHT
-    metric = whitening_metric(z[at_most(data.uncrowded, _CALIBRATED_ROWS)], actions, pairs, weight)
+    weight /= np.sqrt(1 + max(memory.input_lags))
+    metric = whitening_metric(z[at_most(data.uncrowded, _CALIBRATED_ROWS)], actions, mean.pairs, weight)
     places = z @ metric.T
-    growth = _growth(fits, places, sizes, rows)
+    growth = _growth(mean, places)
 
     noise, rows_per_value, notes = _noise(data, held_out, is_ordinary)
     # A float32 reading is rounded in proportion to its size, and the sum of the kernels to that of its terms.
@@ -124,58 +100,43 @@ def fit_nonlinear(
     least = (
         np.minimum(rounding, MATERIAL)
         + RESOLUTION / 2
-        + 1e-14 * sum(np.abs(term.weights).sum() for term in terms)
+        + 1e-14 * sum(np.abs(term.weights).sum() for term in mean.terms)
     )
+    is_noise = sizes <= np.minimum(noise, _USUAL_NOISE * np.median(sizes[is_ordinary], axis=0))
+    standing_out, least = sizes * ~is_noise, np.maximum(least, noise / LEAST_FACTOR)
     curvature = DEFAULT_CURVATURE if prior.curvature is None else prior.curvature
-    bends = curvature / 2 * np.sqrt(3) * values[rows].std(axis=0)
+    bends = curvature / 2 * np.sqrt(3) * mean.values[mean.rows].std(axis=0)
+    # What only remembers another value is exact, however far from the rows.
+    bends[memory.n_states :] = 0.0
 
     used = at_most(data.uncrowded, _CALIBRATED_ROWS) if len(z) > _CALIBRATED_ROWS else np.arange(len(z))
-    possible = partial(_nearest_possible, data, centre, angles, unit)
+    possible = partial(_nearest_possible, data, data.centre, mean.angles, mean.unit, sum(memory.input_lags))
     while True:
         errors = [
-            ChannelErrors(sizes[used, i], growth[used, i], least[i], noise[i], bends[i]) for i in range(n)
+            ChannelErrors(standing_out[used, i], growth[used, i], least[i], noise[i], bends[i])
+            for i in range(n)
         ]
-        bound, shares = calibrate(Cover(places[used]), metric / unit, errors, folds[used], is_ordinary[used])
-        bound = _with_doubt(bound, fits, metric, possible)
-        model = NonlinearModel(centre, data.scale, angles, basis, terms, bound)
+        cover = Cover(places[used])
+        bound, shares = calibrate(cover, metric / mean.unit, errors, mean.folds[used], is_ordinary[used])
+        bound = _with_doubt(bound, mean.fits, metric, possible)
+        model = NonlinearModel(data.centre, data.scale, mean.angles, basis, mean.terms, bound)
         tick()
         others = np.setdiff1d(np.arange(len(z)), used)
         misfits = others[(sizes[others] > CompiledModel(model).bounds(points[others])).any(axis=1)]
         if not len(misfits):
             break
         used = np.union1d(used, misfits)
+    if memory.depth or noise.any():
+        model = with_wide_balls(model, points[used], lambda probes: possible(probes / mean.unit) * mean.unit)
     in_time = shares[np.argsort(np.argsort(data.trajectories.order)[used])]
     bursts = autocorrelation_time((in_time > np.quantile(in_time, 0.97)).astype(float))
-    independent = len(used) / max(bursts, rows_per_value)
-    order = OrderStatistics(len(used), independent, n)
-    return NonlinearFit(
-        model,
-        in_states := held_out @ basis.T / data.scale[:n],
-        order,
-        int((shares > 1 + 1e-9).sum()),
-        notes,
-        _as_noise(in_states, is_ordinary),
-    )
+    order = OrderStatistics(len(used), len(used) / max(bursts, rows_per_value), n)
+    return NonlinearFit(model, order, int((shares > 1 + 1e-9).sum()), notes)
 
 
-def _declared_features(prior: Prior, data: NormalizedData, angles: tuple[int, ...]) -> Array | None:
-    """The scaled features that the prior's q is made of. An angle in q stands for its sine and its cosine."""
-    if not prior.declares_q:
-        return None
-    n, size = data.n_states, len(data.scale)
-    count = next((len(q) for q in (prior.Cq, prior.Dq) if isinstance(q, tuple)), 1)
-    Cq, Dq = channel_arguments(prior.Cq, prior.Dq, count, n, size - n)
-    q = np.pad(
-        np.vstack([np.c_[C, D] for C, D in zip(Cq, Dq, strict=True)]) * data.scale, ((0, 0), (0, len(angles)))
-    )
-    turned = [j for a, i in enumerate(angles) if q[:, i].any() for j in (i, size + a)]
-    q[:, turned] = 0.0
-    q = np.unique(np.vstack([q[q.any(axis=1)], np.eye(q.shape[1])[turned]]), axis=0)
-    return q if len(q) else None
-
-
-def _growth(fits: list[ChannelFit], places: Array, sizes: Array, rows: Indices) -> Array:
+def _growth(mean: MeanFit, places: Array) -> Array:
     """At the outermost rows, how fast the error of a fit to the others grows with the distance from those."""
+    fits, rows, sizes = mean.fits, mean.rows, mean.sizes
     radius = np.linalg.norm(places - places[rows].mean(axis=0), axis=1)
     is_outer, growth = np.zeros(len(places), dtype=bool), np.zeros_like(sizes)
     is_outer[rows] = radius[rows] > np.quantile(radius[rows], 1 - _SHELL)
@@ -221,24 +182,25 @@ def _with_doubt(
 
 
 def _nearest_possible(
-    data: NormalizedData, centre: Array, angles: tuple[int, ...], unit: Array, z: Array
+    data: NormalizedData, centre: Array, angles: tuple[int, ...], unit: Array, remembered: int, z: Array
 ) -> Array:
-    """z, with the states within their limits, each angle on its circle, and each action a logged one."""
-    n, size, psi = data.n_states, len(centre), z * unit
-    points = psi[:, :size] + centre
-    points[:, angles] = centre[list(angles)] + np.arctan2(psi[:, angles], psi[:, size:] + 1)
+    """z, with the states within their limits, each angle on its circle, and each action a logged one.
+
+    The last states are `remembered` actions.
+    """
+    n, size, points = data.n_states, len(centre), points_of(z * unit, centre, angles)
     low, high = (
         data.to_plant(np.where(is_open, 2 * end, end))
         for end, is_open in zip((data.low, data.high), data.open, strict=True)
     )
     points = np.clip(points, low, high)
-    for j in range(n, size):
+    for j in range(n - remembered, size):
         logged = data.centre[j] + data.scale[j] * np.unique(data.z[:_CALIBRATED_ROWS, j])
         points[:, j] = logged[np.searchsorted((logged[1:] + logged[:-1]) / 2, points[:, j])]
     return features(points, centre, angles) / unit
 
 
-def _as_noise(errors: Array, is_used: Mask) -> Array:
+def as_noise(errors: Array, is_used: Mask) -> Array:
     """The errors, as far as they are alike everywhere. The local bound covers what stands out."""
     median = np.median(np.abs(errors[is_used]), axis=0)
     largest = _LARGEST_NOISE * median * (_LARGEST_NOISE * median > 2 * MATERIAL)
@@ -248,7 +210,7 @@ def _as_noise(errors: Array, is_used: Mask) -> Array:
 def _noise(data: NormalizedData, errors: Array, is_used: Mask) -> tuple[Array, float, list[str]]:
     """A bound on each channel's noise and on what actions drive of it, and how many rows count as one."""
     rows = np.flatnonzero(is_used)
-    if not (usual := _as_noise(errors, is_used)[rows]).any():
+    if not (usual := as_noise(errors, is_used)[rows]).any():
         return np.zeros(errors.shape[1]), 1.0, []
     noise = Noise(data, rows, usual, np.zeros(len(data.scale)))
     # A slope that varies between episodes is at its worst at the edge of the rows.

@@ -107,11 +107,11 @@ def test_the_tube_holds_the_worst_errors_that_the_model_allows(seed):
     model, plans, fullest = predictive.model, 0, 0.0
     for point in random_points(certificate, 150, rng):
         z = kind.start(point[:2])
-        core, steps = int(z[4 + state.ENDS_IN]), int(z[4 + state.STEPS])
+        core, steps = int(z[6 + state.ENDS_IN]), int(z[6 + state.STEPS])
         if not (kind.contains(z) and steps > 2):
             continue
         plans, shapes = plans + 1, kind.tables.tube.shapes.copy()
-        rows = z[9 : 9 + 5 * steps].reshape(steps, 5)
+        rows = z[12 : 12 + 5 * steps].reshape(steps, 5)
         # Half of the copies err the same way throughout, and the rest switch at some step.
         x, signs = np.tile(point[:2], (16, 1)), rng.choice([-1, 1], (2, 16, 2))
         switch = rng.integers(-steps, steps, (16, 1))
