@@ -14,6 +14,8 @@ from .errors import SmallSafeSetWarning as SmallSafeSetWarning
 from .errors import SolverFailed as SolverFailed
 from .errors import UnsafeState as UnsafeState
 from .exploration.collect import collect as collect
+from .exploration.explore import explore as explore
+from .exploration.result import Exploration as Exploration
 from .learning.lipschitz.estimate import learn_lipschitz as learn_lipschitz
 from .models.lure import LureModel as LureModel
 from .models.prior import Prior as Prior

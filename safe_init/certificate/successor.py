@@ -45,6 +45,15 @@ class Successor:
         self.reset(x_next, is_new | is_astray)
         self._is_new = is_new
 
+    def act(self, u: Array) -> Array:
+        """The action that the new certificate would execute."""
+        u, self.z = self._filter.act(self.z, u)
+        return u
+
+    @property
+    def holds(self) -> Mask:
+        """Which plants are safe under the new certificate, by a z that can be trusted."""
+        return (self._is_new | (self._wait <= 0)) & self._filter.contains(self.z)
+
     def can_take_over(self) -> bool:
-        """Whether every plant is safe under the new certificate, by a z that can be trusted."""
-        return bool(((self._is_new | (self._wait <= 0)) & self._filter.contains(self.z)).all())
+        return bool(self.holds.all())

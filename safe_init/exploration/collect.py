@@ -62,7 +62,9 @@ def collect(
         >>> archive.x.shape, archive.u.shape
         ((100, 3), (100, 1))
     """
-    _check(env, steps, policy, within)
+    check_run("collect", env, steps, policy)
+    if within is not None and not isinstance(within, Constraints):
+        raise BadData(f"within must be Constraints, such as Constraints.box makes, but is {within!r:.200}.")
     seed = None if seed is None else operator.index(seed)  # Gymnasium refuses NumPy's integers.
     recorder = RecordArchive(env, state)
     actuator = Actuator(env)
@@ -73,30 +75,18 @@ def collect(
     rng = np.random.default_rng(np.random.SeedSequence(seed).spawn(1)[0])
     excitation = Excitation(actuator, within, rng) if policy is None else None
 
-    def start(seed: int | None) -> tuple[Any, Array]:
-        for attempt in range(MAX_FAILED_STARTS):
-            abandon_episodes(env)
-            options = reset_options and dict(reset_options)
-            observation, _ = recorder.reset(seed=None if attempt else seed, options=options)
-            if _is_within(x := reader.one(observation), within):
-                return observation, x
-        raise BadData(
-            f"None of {MAX_FAILED_STARTS} resets started within the constraints; the last gave {show(x)}. "
-            "Pass reset_options that start the environment there."
-        )
-
-    ended, shielded = True, is_shielded(env)
+    ended, shielded, is_within = True, is_shielded(env), within.contains if within else lambda x: True
     for step in tqdm(
         range(steps), "Collecting", unit="step", delay=_SECONDS_BEFORE_PROGRESS_BAR, disable=None, leave=False
     ):
         if ended:
-            observation, x = start(None if step else seed)
+            observation, x = start_within(recorder, reader, is_within, None if step else seed, reset_options)
             if excitation:
                 excitation.begin(x)
         action = actuator.write(excitation.act(x)) if excitation else action_of(policy(observation))  # type: ignore[misc]
         observation, _, terminated, truncated, info = recorder.step(action)
         x_next = reader.one(observation)
-        failed = terminated or not _is_within(x_next, within)
+        failed = terminated or not (np.isfinite(x_next).all() and is_within(x_next))
         ended = failed or truncated
         if excitation:
             u = actuator.read(info["shield"]["executed"] if shielded else action)
@@ -106,19 +96,33 @@ def collect(
     return recorder.archive
 
 
-def _is_within(x: Array, within: Constraints | None) -> bool:
-    return bool(np.isfinite(x).all() and (within is None or within.contains(x)))
+def start_within(
+    env: gym.Env,
+    reader: StateReader,
+    is_within: Callable[[Array], Any],
+    seed: int | None,
+    options: dict[str, Any] | None = None,
+) -> tuple[Any, Array]:
+    """The observation and the state of the first reset that is within the constraints."""
+    for attempt in range(MAX_FAILED_STARTS):
+        abandon_episodes(env)
+        observation, _ = env.reset(seed=None if attempt else seed, options=options and dict(options))
+        if np.isfinite(x := reader.one(observation)).all() and is_within(x):
+            return observation, x
+    raise BadData(
+        f"None of {MAX_FAILED_STARTS} resets started within the constraints; the last gave {show(x)}. "
+        "Start the environment there, as collect's reset_options can."
+    )
 
 
-def _check(env: Any, steps: Any, policy: Any, within: Any) -> None:
+def check_run(name: str, env: Any, steps: Any, policy: Any) -> None:
+    """The arguments that `collect` and `explore` share."""
     if not isinstance(env, gym.Env):
         raise BadData(
-            f"collect runs one Gymnasium environment, such as gym.make returns, not {env!r:.200}. "
+            f"{name} runs one Gymnasium environment, such as gym.make returns, not {env!r:.200}. "
             "RecordArchive records a vector environment."
         )
     if not isinstance(steps, int | np.integer) or steps < 1:
         raise BadData(f"steps must be a whole number, 1 or more, but is {steps!r:.200}.")
     if policy is not None and not callable(policy):
         raise BadData(f"policy must be a function, such as an agent's .predict, but is {policy!r:.200}.")
-    if within is not None and not isinstance(within, Constraints):
-        raise BadData(f"within must be Constraints, such as Constraints.box makes, but is {within!r:.200}.")

@@ -83,7 +83,7 @@ class Excitation:
         # Without `within`, one column stands for all the states.
         bounds = np.outer([-np.inf, np.inf], np.ones(1 + m)) if within is None else np.array(within.bounds())
         self._history = ExplorationHistory(bounds[:, :-m])
-        self._actions = _action_range(actuator, *bounds[:, -m:])
+        self._actions = action_range(actuator, *bounds[:, -m:])
         self._rng = rng
         self._steps = self._tracking_steps = self._next_refit = self._failures = 0
         self._tracking_share, self._reach_gain = 0.5, 1.0
@@ -237,12 +237,12 @@ class Excitation:
         return np.minimum(np.maximum(self._rng.uniform(-limit, limit, size), -1), 1)
 
 
-def _action_range(actuator: Actuator, least: Array, most: Array) -> BoxScaling:
+def action_range(actuator: Actuator, least: Array, most: Array) -> BoxScaling:
     low, high = np.maximum(actuator.low, least), np.minimum(actuator.high, most)
     if not (np.isfinite([low, high]).all() and (low <= high).all()):
         raise BadData(
-            f"The default excitation needs a finite range of actions, but that runs from {show(low)} to "
-            f"{show(high)}. Pass within= with action limits inside the action space, or a policy."
+            f"Random actions need a finite range of actions, but that runs from {show(low)} to "
+            f"{show(high)}. Give action limits inside the action space, or collect with a policy."
         )
     # Rounded inwards, since float32(0.1) > 0.1.
     first, last = low.astype(actuator.dtype), high.astype(actuator.dtype)

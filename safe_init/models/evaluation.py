@@ -116,6 +116,12 @@ class CompiledModel:
         _bounds(self.mean, self.balls, np.array(points, order="C"), tightest, bounds)
         return bounds
 
+    def distances(self, points: Array) -> Array:
+        """How far each point is beyond about the nearest ball; negative inside it."""
+        distances = np.empty(len(points))
+        _distances(self.mean, self.balls, np.array(points, order="C"), distances)
+        return distances
+
 
 @kernel
 def wrapped(value: float, period: float) -> float:
@@ -294,6 +300,14 @@ def tightest_bound(balls: Balls, bound: Array) -> None:
 def _steps(mean: Mean, points: Array, steps: Array, jacobians: Array) -> None:
     for k in range(len(points)):
         predict(mean, points[k], steps[k], jacobians[k])
+
+
+@entry_point
+def _distances(mean: Mean, balls: Balls, points: Array, distances: Array) -> None:
+    for k in range(len(points)):
+        lift(mean, points[k])
+        locate(balls, mean.psi)
+        distances[k] = distance_beyond(balls, nearest_ball(balls))[0]
 
 
 @entry_point

@@ -134,7 +134,9 @@ def _certificate(given: Request, indices: tuple[int, ...], growth: Regrowth | No
     ends = np.c_[
         points[:, : memory.size] + mean.data.step * mean.data.scale[: memory.size], points[:, memory.size :]
     ]
-    spare = half_the_gaps(limit_tables(limits, angles, predictive), np.vstack([points, ends]))
+    spare = half_the_gaps(
+        limit_tables(limits, angles, predictive), np.vstack([points, ends]), mean.data.scale
+    )
     certificate = Certificate.from_core(
         core,
         given.constraints,

@@ -21,6 +21,7 @@ from stable_baselines3.td3.policies import TD3Policy
 from safe_init._util.seeds import random_seed
 from safe_init.certificate import Certificate
 from safe_init.certificate.action_noise import exploration_std
+from safe_init.data.archive import Archive
 from safe_init.errors import BadData
 from safe_init.sb3.compatibility import check_private_methods
 from safe_init.sb3.normalization import clip_of
@@ -53,6 +54,7 @@ def seed_agent(
     state: StateMap | None = None,
     shield: bool = True,
     penalty: float = 0.0,
+    grow_from: Archive | None = None,
     critic_warmup: int | None = None,
     policy: str | type[BasePolicy] | None = None,
     **kwargs: Any,
@@ -67,6 +69,7 @@ def seed_agent(
         state: Maps one observation, before any VecNormalize, to the state.
         shield: Whether to shield `env`, if that is not done already with this certificate.
         penalty: The weight of the squared correction in the reward, for the shield that this call adds.
+        grow_from: The certificate's archive, for that shield, which then grows its safe set during training.
         critic_warmup: For how many rollouts (PPO, A2C) or gradient steps (the others) only the critic learns.
         policy: The name or class of the SB3 policy to seed. The default fits the observation space.
         kwargs: Go to `algorithm`, and overrule every default that seeding would choose.
@@ -101,8 +104,9 @@ def seed_agent(
     if shield:
         check_same_shield(env, certificate)
     adds_shield = shield and not is_shielded(env)
-    if penalty and not adds_shield:
-        raise BadData("penalty is for a shield that seed_agent adds, and it adds none. Give it to Shield.")
+    if (penalty or grow_from is not None) and not adds_shield:
+        option = "penalty" if penalty else "grow_from"
+        raise BadData(f"{option} is for a shield that seed_agent adds, and it adds none. Give it to Shield.")
     relabels = issubclass(kwargs.get("replay_buffer_class") or object, HerReplayBuffer)
     if relabels and any([penalty, *of_shields(env, "penalty")]):
         raise BadData("HerReplayBuffer computes rewards afresh, and would drop the penalty. Leave it at 0.")
@@ -125,7 +129,9 @@ def seed_agent(
         std=std.tolist(),
         sets_log_std="log_std_init" not in policy_kwargs,
         normalizes_sde=True,
-        extent=_extent(certificate).tolist() if sees_state and policy in (None, "MlpPolicy") else None,
+        extent=_extent(certificate, grow_from is not None).tolist()
+        if sees_state and policy in (None, "MlpPolicy")
+        else None,
         raw_space=raw_space,
         state=state,
         normalized=normalizer is not None,
@@ -142,15 +148,16 @@ def seed_agent(
         shape = actuator.shape
         kwargs.setdefault("action_noise", NormalActionNoise(np.zeros(shape), std.reshape(shape)))
     if adds_shield:
-        env = _shielded(env, certificate, state, penalty)
+        env = _shielded(env, certificate, state=state, penalty=penalty, grow_from=grow_from)
     return algorithm(policy_class, env, policy_kwargs=policy_kwargs, **kwargs)
 
 
-def _extent(certificate: Certificate) -> np.ndarray:
-    """About how far the safe set reaches in each state."""
-    if certificate.predictive is None:
-        return half_widths(certificate.at_start.P)
-    return certificate.predictive.model.scale[: certificate.n_states]
+def _extent(certificate: Certificate, grows: bool) -> np.ndarray:
+    """About how far the safe set reaches in each state, or will once it has grown."""
+    n, predictive = certificate.n_states, certificate.predictive
+    extent = predictive.model.scale[:n] if predictive else half_widths(certificate.at_start.P)
+    limits = np.ptp(certificate.constraints.bounds(), axis=0)[:n] / 2
+    return np.where(grows & np.isfinite(limits), np.minimum(limits, 5 * extent), extent)
 
 
 def _family(algorithm: object) -> type[BaseAlgorithm]:
@@ -220,11 +227,11 @@ def _check_state(state: StateMap | None, space: spaces.Space, certificate: Certi
         StateReader(np.ravel, size=size).one(x)
 
 
-def _shielded(env: Any, certificate: Certificate, state: StateMap | None, penalty: float) -> Any:
+def _shielded(env: Any, certificate: Certificate, **settings: Any) -> Any:
     if isinstance(env, gym.Env) and not is_wrapped(env, Monitor):
         env = Monitor(env)  # SB3 would add it outside, and log returns less the penalty.
     normalizer = unwrap_vec_normalize(env) if isinstance(env, VecEnv) else None
     if normalizer is None:
-        return Shield(env, certificate, state=state, penalty=penalty)
-    normalizer.venv = Shield(normalizer.venv, certificate, state=state, penalty=penalty)  # type: ignore[assignment]
+        return Shield(env, certificate, **settings)
+    normalizer.venv = Shield(normalizer.venv, certificate, **settings)  # type: ignore[assignment]
     return env

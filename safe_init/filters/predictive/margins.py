@@ -26,14 +26,13 @@ class Margins:
         offsets = rest - np.clip(rest, limits.zone_boxes[:, 0], limits.zone_boxes[:, 1])
         gaps = np.linalg.norm(offsets, axis=2)
         # From each core's rest point to each limit, and then to each zone.
-        self._room = np.c_[limits.bounds - cores.points @ limits.normals.T, gaps - limits.zone_radii]
+        self._room, sizes = distances_to_limits(limits, cores.points, scale)
         under_policy = limits.normals[:, :n] + limits.normals[:, n:] @ cores.K
         normals = np.concatenate([under_policy, offsets / gaps[..., None], cores.K], axis=1)
         extents = np.sqrt(np.abs(np.vecdot(normals @ np.linalg.inv(cores.P), normals))) + 1e-300
         self._extents, self._action_extents = np.hsplit(extents, [self._room.shape[1]])
 
-        zones = zone_sizes(limits, scale[:n])
-        sizes = np.r_[np.linalg.norm(limits.normals * scale, axis=1), zones]
+        zones = sizes[len(limits.bounds) :]
         self._way = np.minimum(self._room[0], np.r_[np.full(len(limits.bounds), np.inf), _ZONE_ROOM * zones])
         self._least = SPARE * np.minimum(sizes, self._room[0])
         self._tried, self._reserve = np.array([limits.action_low, limits.action_high]), 0.0
@@ -69,15 +68,22 @@ class Margins:
         )
 
 
-def half_the_gaps(limits: Limits, points: Array) -> Array:
-    """Half of the least distance from these points (x, u) to each limit on the state, and then to each zone.
+def distances_to_limits(limits: Limits, points: Array, scale: Array) -> tuple[Array, Array]:
+    """From each point (x, u) to each limit and then each zone; and a half-range in the same units."""
+    n = len(limits.periods)
+    zones = [
+        np.linalg.norm(points[:, :n] - np.clip(points[:, :n], *box), axis=1) - radius
+        for box, radius in zip(limits.zone_boxes, limits.zone_radii, strict=True)
+    ]
+    sizes = np.r_[np.linalg.norm(limits.normals * scale, axis=1), zone_sizes(limits, scale[:n])]
+    return np.column_stack([limits.bounds - points @ limits.normals.T, *zones]), sizes
+
+
+def half_the_gaps(limits: Limits, points: Array, scale: Array) -> Array:
+    """Half of the least distance from these points to each limit on the state alone, and then to each zone.
 
     With that as a margin, the plant nears a limit in ever smaller steps, and is modelled after each.
     """
-    n = len(limits.periods)
-    rows = (limits.bounds - (points @ limits.normals.T).max(axis=0)) * ~limits.normals[:, n:].any(axis=1)
-    zones = [
-        np.linalg.norm(points[:, :n] - np.clip(points[:, :n], *box), axis=1).min() - radius
-        for box, radius in zip(limits.zone_boxes, limits.zone_radii, strict=True)
-    ]
-    return np.maximum(np.r_[rows, zones], 0) / 2
+    on_actions = limits.normals[:, len(limits.periods) :].any(axis=1)
+    gaps = distances_to_limits(limits, points, scale)[0].min(axis=0).clip(0)
+    return gaps / 2 * np.r_[~on_actions, np.ones(len(limits.zone_radii))]

@@ -23,10 +23,10 @@ from safe_init.wrappers.signals import Actuator, StateMap, StateReader, single_s
 class TransitionBuffer:
     """Rows of (x, u, x⁺), packed as bytes, for each copy of an environment."""
 
-    def __init__(self, env: Any, state: StateMap | None, copies: int = 1) -> None:
+    def __init__(self, env: Any, state: StateMap | None, copies: int = 1, size: int | None = None) -> None:
         check_layers(env, "RecordArchive")
         self.actuator = Actuator(env)
-        self.reader = StateReader(state, single_space(env, "observation_space"))
+        self.reader = StateReader(state, single_space(env, "observation_space"), size)
         _check_path_to_shield(env)
         self._shielded = is_shielded(env)
         self.has_shield = "Shield" in classes_in(env)  # Only then is info["shield"] ours.

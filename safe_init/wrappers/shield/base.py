@@ -1,16 +1,22 @@
 """What every form of `Shield` shares: a `SafetyFilter` fitted to an environment, and the settings."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from safe_init._util.arrays import Array, Mask, sizes
 from safe_init.certificate import Certificate
 from safe_init.certificate.safety_filter import OnBreach, SafetyFilter
+from safe_init.data.archive import Archive
 from safe_init.wrappers.layers import check_layers
 from safe_init.wrappers.shield.compatibility import check_actions, check_plant_layers, check_recorded_layer
 from safe_init.wrappers.shield.starts import StartSampler
 from safe_init.wrappers.signals import Actuator, StateMap, StateReader, single_space
+
+if TYPE_CHECKING:
+    from safe_init.pipeline.growth.grower import Stage
 
 # A larger squared correction counts as overflow: it is still far from that of float32, which rewards may be.
 _LARGEST_SQUARE = 1e30
@@ -27,6 +33,7 @@ class ShieldBase:
         penalty: float,
         on_breach: OnBreach,
         max_resets: int,
+        grow_from: Archive | None,
     ) -> None:
         check_layers(env, "Shield")
         self._actuator = Actuator(env)
@@ -34,7 +41,13 @@ class ShieldBase:
         check_recorded_layer(self._actuator, certificate)
         check_plant_layers(env, certificate)
         check_actions(self._actuator, certificate)
-        self._checked_certificate = certificate
+        self._checked_certificate, self._grower = certificate, None
+        if grow_from is not None:
+            from safe_init.pipeline.growth.growing_filter import GrowingFilter  # Learning is slow to import.
+            from safe_init.pipeline.growth.resume import resumed
+
+            self._grower = resumed(certificate, grow_from, (self._actuator.low, self._actuator.high))
+            self.safety_filter = GrowingFilter(self._grower, on_breach)
         self._starts = StartSampler(env, self.safety_filter, max_resets)
         self._reader = StateReader(state, single_space(env, "observation_space"), certificate.n_states)
         self.state_map, self.penalty = state, float(sizes("penalty", penalty, 1)[0])
@@ -43,6 +56,19 @@ class ShieldBase:
     def certificate(self) -> Certificate:
         """The certificate in force. `safety_filter.switch_to` replaces it."""
         return self.safety_filter.certificate
+
+    @property
+    def archive(self) -> Archive:
+        """`grow_from`, and then the shield's own steps; in a long run, only the informative ones."""
+        if self._grower is None:
+            # An AttributeError, so that Gymnasium and SB3 look on to a RecordArchive beneath.
+            raise AttributeError("A shield has an archive only if it is given grow_from.")
+        return self._grower.archive
+
+    @property
+    def history(self) -> tuple[Stage, ...]:
+        """Each attempt to certify again, with its `steps`, `share_of_limits` and any `refusal`."""
+        return tuple(self._grower.history) if self._grower else ()
 
     @property
     def totals(self) -> dict[str, int]:

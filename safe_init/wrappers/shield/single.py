@@ -9,13 +9,14 @@ from gymnasium.vector import VectorEnv
 from safe_init._util.arrays import Array
 from safe_init.certificate import Certificate
 from safe_init.certificate.safety_filter import OnBreach
+from safe_init.data.archive import Archive
 from safe_init.wrappers.copies import is_vec_env
 from safe_init.wrappers.forms import take_form
 from safe_init.wrappers.layers import classes_in
 from safe_init.wrappers.shield.base import ShieldBase
 from safe_init.wrappers.shield.vector import VectorShield
 from safe_init.wrappers.signals import StateMap
-from safe_init.wrappers.spec import CertifiedWrapper, from_spec
+from safe_init.wrappers.spec import CertifiedWrapper, archive_from_spec, from_spec
 
 
 class StepInfo(dict[str, Any]):
@@ -82,10 +83,14 @@ class Shield(SingleShield):
         on_breach: what to do when a step does not fit the model, or ends outside the safe set. "recover"
             warns once, and steers back. "raise" raises `UnsafeState`.
         max_resets: how often a start outside the safe set may be drawn again.
+        grow_from: the certificate's archive. The shield then adds its own steps, and certifies again as they
+            accumulate and after each that does not fit. Every new certificate is predictive, and reaches a
+            little beyond its rows. The step in which that happens takes seconds.
 
     Attributes:
         safety_filter: the `SafetyFilter`, with a row for each copy of a vector environment.
         certificate: the one in force.
+        archive, history: with `grow_from`, the rows so far, and each attempt to certify them.
         totals: the filter's counts over the shield's life, with `episodes` and `redraws`.
 
     Raises:
@@ -111,6 +116,7 @@ class Shield(SingleShield):
         penalty: float = 0.0,
         on_breach: OnBreach = "recover",
         max_resets: int = 100,
+        grow_from: Archive | None = None,
     ) -> None:
         if isinstance(env, VectorEnv):
             take_form(self, Shield, VectorShield)
@@ -119,7 +125,9 @@ class Shield(SingleShield):
 
             take_form(self, Shield, VecShield)
         settings = {"state": state, "penalty": penalty, "on_breach": on_breach, "max_resets": max_resets}
-        super().__init__(env, certificate=from_spec(certificate), **settings)
+        super().__init__(
+            env, certificate=from_spec(certificate), grow_from=archive_from_spec(grow_from), **settings
+        )
 
     # These two pass on to the form, so that a subclass's `Shield.step(self, action)` reaches the right one.
 

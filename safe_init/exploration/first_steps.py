@@ -1,0 +1,87 @@
+"""The steps before there is any certificate: a dither that starts small, in episodes that are cut short.
+
+Nothing is proved here. Each step is kept small beside the distance to the limits, and an episode ends while
+most of that distance is left.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from safe_init._util.arrays import Array
+from safe_init.sets.angles import Angles, short_way
+
+# The dither starts at this share of each action's half-range, and changes by this factor at each step.
+_FIRST_DITHER, _RAMP = 0.02, 1.07
+# It grows while its effect on a step is under this share of the distance from the start to each limit. More
+# shows the plant through its noise sooner, and leaves less time to stop.
+_LARGEST_EFFECT = 0.1
+# An episode ends when so many more steps like the last would leave under this share of that distance.
+_LOOK_AHEAD, _LEFT = 3, 0.4
+# It also ends after this many steps, or this share of all so far, so that many starts are seen.
+_LONGEST, _LONGEST_SHARE = 20, 1 / 6
+# This share of the dither's values lies at its two ends.
+_AT_THE_ENDS = 0.3
+_FITTED_ROWS = 400
+
+
+class CautiousDither:
+    """Call `begin` at each reset, then `act` and `observe` at each step. `box` holds the allowed actions."""
+
+    def __init__(self, angles: Angles, box: Array, is_discrete: bool, rng: np.random.Generator) -> None:
+        self._angles, self._box, self._is_discrete, self._rng = angles, box, is_discrete, rng
+        self._half, self._size = (box[1] - box[0]) / 2, np.full(box.shape[1], _FIRST_DITHER)
+        self._rows, self._steps = list[Array](), 0
+
+    def begin(self, x: Array) -> None:
+        self._room, self._episode_steps = self._distances(x), 0
+
+    def act(self, x: Array, base: Array) -> Array:
+        """The `base` action plus the dither, within the limits on actions."""
+        dither = np.clip(self._rng.uniform(-1, 1, len(base)) / (1 - _AT_THE_ENDS), -1, 1)
+        sizes = self._size * self._half
+        if self._is_discrete:  # Rounding must not swallow it.
+            return np.clip(np.rint(base + dither * np.maximum(sizes, 0.75)), *self._box)
+        limits, base = self._angles.constraints, np.clip(base, *self._box)
+        step = np.clip(base + dither * sizes, *self._box) - base
+        room, used = limits.slack(self._angles.wrap(x), base).clip(0), limits.D @ step
+        is_tied = (np.count_nonzero(limits.normals, axis=1) > 1) & (used > 0)
+        return base + step * (0.99 * room[is_tied] / used[is_tied]).min(initial=1.0)
+
+    def observe(self, x: Array, u: Array, x_next: Array) -> bool:
+        """Take note of a step, and tell whether to end the episode."""
+        self._steps, self._episode_steps = self._steps + 1, self._episode_steps + 1
+        if not np.isfinite(x_next).all():
+            return True
+        self._rows = [
+            *self._rows[-_FITTED_ROWS:],
+            np.r_[x, u, 1.0, short_way(x_next - x, self._angles.indices)],
+        ]
+        is_slight = self._effects(x_next) < _LARGEST_EFFECT
+        self._size = np.clip(self._size * np.where(is_slight, _RAMP, 1 / _RAMP), _FIRST_DITHER / 10, 2.0)
+        before, after = self._distances(x), self._distances(x_next)
+        is_near = (after - _LOOK_AHEAD * np.maximum(before - after, 0) < _LEFT * self._room).any()
+        return bool(is_near) or self._episode_steps >= max(_LONGEST, _LONGEST_SHARE * self._steps)
+
+    def _distances(self, x: Array) -> Array:
+        """To each limit that is not on actions alone, and then to each zone."""
+        limits, x = self._angles.constraints, self._angles.wrap(x)
+        zones = [np.linalg.norm(zone.offset(x)) - zone.radius for zone in limits.zones]
+        return np.r_[limits.slack(x, self._box.mean(axis=0))[limits.C.any(axis=1)], zones]
+
+    def _effects(self, x: Array) -> Array:
+        """For each input, the most of a distance that its dither takes up, in this step or the next."""
+        n, m, rows = len(x), len(self._size), np.array(self._rows)
+        if len(rows) < 2 * (n + m + 1):
+            return np.zeros(m)
+        regressors, steps = np.hsplit(rows, [n + m + 1])
+        unit = regressors.std(axis=0) + 1e-12 * np.abs(regressors).max(axis=0) + 1e-300
+        regressors = (regressors - regressors.mean(axis=0)) / unit
+        slopes = (np.linalg.lstsq(regressors, steps, rcond=1e-6)[0] / unit[:, None]).T
+        moves = slopes[:, n:-1] * np.minimum(self._size, 1) * self._half
+        here = self._distances(x)
+        effects = [
+            [np.abs(self._distances(x + move) - here) / self._room.clip(1e-300) for move in each.T]
+            for each in (moves, moves + slopes[:, :n] @ moves)
+        ]
+        return np.max(effects, axis=(0, 2), initial=0.0)

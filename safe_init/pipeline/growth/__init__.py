@@ -1,0 +1,1 @@
+"""Certifying again as steps accumulate, so that the safe set grows."""

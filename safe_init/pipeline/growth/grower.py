@@ -1,0 +1,183 @@
+"""When to certify again, how cautiously, and whether the result is worth taking."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from safe_init._util.arrays import Array, Mask
+from safe_init.certificate import Certificate
+from safe_init.data.archive import Archive
+from safe_init.data.crowding import at_most
+from safe_init.errors import BadData, NotCertifiable
+from safe_init.pipeline.growth.frontier import are_new
+from safe_init.pipeline.growth.store import RUN, RowStore
+from safe_init.pipeline.predictive import Regrowth, by_prediction
+from safe_init.pipeline.request import Request
+
+# A refit waits for this share of all steps so far, and for this many. That keeps their number logarithmic.
+_WAIT, _LEAST_WAIT = 1 / 8, 64
+# It waits this many times as long where under this share of the steps were new.
+_IDLE, _BUSY = 3, 0.03
+# So many surprises are each met by a refit at once. Every wait that passes allows one more.
+_AT_ONCE = 8
+# The share of the actions that is kept in reserve at first, and after a surprise; and the least that is worth
+# keeping. It halves with each refit that follows no surprise and under this share of new steps.
+_FIRST_RESERVE, _RESERVE_AFTER_SURPRISE, _LEAST_RESERVE, _SETTLED = 0.3, 0.15, 0.03, 0.25
+# A successor must have plans from this share of the logged states that have one now, among so many.
+_KEPT, _PROBES = 0.85, 48
+# The planner is tuned afresh whenever the steps have grown by this factor.
+_RETUNE = 2.5
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """One attempt to certify.
+
+    Attributes:
+        steps: how many had been taken, since growing began.
+        rows: the length of the archive.
+        unexplained: how many steps since the last attempt did not fit the model.
+        share_of_limits: the safe set's share of the limits after it.
+        refusal: why it gave no new certificate; None if it did.
+        certificate: that certificate. Only `explore` keeps these.
+    """
+
+    steps: int
+    rows: int
+    unexplained: int
+    share_of_limits: float
+    refusal: str | None
+    certificate: Certificate | None = None
+
+
+class Step(NamedTuple):
+    """One step, with a row for each copy of the plant. Only those that `is_taken` marks are transitions."""
+
+    x: Array
+    u: Array
+    x_next: Array
+    is_reset: Mask
+    is_surprise: Mask
+    is_taken: Mask
+
+
+class Grower:
+    """Keeps the steps, and the newest `certificate` for the archive and the arguments of a `request`.
+
+    Attributes:
+        steps: how many have been recorded.
+        quiet_steps: how many since the last that showed anything new.
+        history: a `Stage` for each attempt.
+    """
+
+    def __init__(self, request: Request, angles: tuple[int, ...], certificate: Certificate | None) -> None:
+        self.certificate, self.history, self.steps, self.quiet_steps = certificate, list[Stage](), 0, 0
+        self._request, self._angles, self._store = request, angles, RowStore(request.archive)
+        self._pending, self._time = list[Step](), 0
+        # Since the last attempt: its step, and how many steps were new, were surprises, and were cut.
+        self._last = self._new = self._surprises = self._cut = 0
+        self._allowance, self._failures, self._tuned_at, self._is_refuted = float(_AT_ONCE), 0, 0, False
+
+    @property
+    def archive(self) -> Archive:
+        self._flush()
+        return self._store.archive
+
+    @property
+    def reserve(self) -> float:
+        """That of the newest certificate."""
+        caution = self.certificate and self.certificate.predictive and self.certificate.predictive.caution
+        return caution.reserve if caution else _FIRST_RESERVE
+
+    @property
+    def wait(self) -> int:
+        """The steps between refits, while much is new."""
+        return max(_LEAST_WAIT, int(_WAIT * (len(self._request.archive) + self.steps)))
+
+    def record(self, step: Step, was_cut: bool) -> bool:
+        """Take note of a step, in which a proposal `was_cut` or none was. Returns whether a refit is due."""
+        if self._pending and len(step.x) != len(self._pending[0].x):
+            self._flush()
+        self._pending.append(step)
+        self._cut += was_cut
+        is_surprise = any(step.is_surprise.tolist())
+        if not (is_surprise or len(self._pending) >= RUN // min(len(step.x), 8)):
+            return False
+        self._flush()
+        if is_surprise and self._allowance >= 1:
+            return True
+        since, wait = self.steps - self._last, self.wait * 2**self._failures
+        if self._is_refuted or self._new > _BUSY * since or (self.reserve > 0 and self._cut):
+            return since >= wait
+        return self._new > 0 and since >= _IDLE * wait
+
+    def refit(self, *, is_last: bool = False) -> Certificate | None:
+        """Certify again. A refusal, or a result with clearly less room, changes nothing but the history."""
+        request, refusal = replace(self._request, archive=self.archive), None
+        total, since = len(self._request.archive) + self.steps, self.steps - self._last
+        retunes = is_last or self._failures > 0 or total >= _RETUNE * self._tuned_at
+        growth = Regrowth(self.certificate, self._next_reserve(since), self._store.is_reset, retunes)
+        try:
+            with threadpool_limits(1):
+                found = by_prediction(request, self._angles, growth)
+                self._require_as_roomy(found, request)
+        except (BadData, NotCertifiable) as error:
+            refusal, self._failures = str(error), min(self._failures + 1, 3) * (self.certificate is not None)
+        else:
+            self.certificate, self._failures, self._is_refuted = found, 0, False
+            self._tuned_at = total if retunes else self._tuned_at
+        room = self.certificate and self.certificate.evidence and self.certificate.evidence.room
+        share = room.share_of_limits if room else 0.0
+        self.history.append(Stage(self.steps, len(request.archive), self._surprises, share, refusal))
+        self._allowance = min(self._allowance + since / self.wait - 1, _AT_ONCE)
+        self._allowance = max(self._allowance, 0.0)
+        self._last, self._new, self._surprises, self._cut = self.steps, 0, 0, 0
+        return None if refusal else self.certificate
+
+    def withdraw(self, refusal: str) -> None:
+        """Take back a first certificate that is of no use."""
+        self.certificate, self.history[-1] = (
+            None,
+            replace(self.history[-1], share_of_limits=0.0, refusal=refusal),
+        )
+
+    def _next_reserve(self, since: int) -> float:
+        if self._request.archive.is_discrete:
+            return 0.0
+        if self._is_refuted:
+            return max(self.reserve, _RESERVE_AFTER_SURPRISE)
+        if self.certificate is None or self._new >= _SETTLED * since:
+            return self.reserve
+        return self.reserve / 2 if self.reserve / 2 >= _LEAST_RESERVE else 0.0
+
+    def _require_as_roomy(self, found: Certificate, request: Request) -> None:
+        """A model that the plant has contradicted is replaced by any other."""
+        if self.certificate is None:
+            return
+        x = request.archive.x[at_most(np.flatnonzero(request.inside), _PROBES)]
+        kept = int(found.contains(x).sum())
+        least = 0.25 if self._is_refuted else _KEPT
+        if kept < least * len(x) and kept < least * (had := int(self.certificate.contains(x).sum())):
+            raise NotCertifiable(
+                f"The new safe set holds {kept} of {len(x)} logged states, and the old one {had}."
+            )
+
+    def _flush(self) -> None:
+        if not self._pending:
+            return
+        x, u, x_next, is_reset, surprise, moved = (
+            np.array(part) for part in zip(*self._pending, strict=True)
+        )
+        time, copy = np.nonzero(moved)
+        x, u, x_next, surprise = x[moved], u[moved], x_next[moved], surprise[moved]
+        with np.errstate(all="ignore"):
+            is_new = are_new(self.certificate, x, u, x_next)
+        self._store.add(np.c_[x, u, x_next], copy, self._time + time, is_reset[moved], is_new, surprise)
+        self._pending, self._time, self.steps = [], self._time + len(moved), self.steps + len(x)
+        self._new, self._surprises = self._new + int(is_new.sum()), self._surprises + int(surprise.sum())
+        self._is_refuted |= bool(surprise.any())
+        self.quiet_steps = 0 if (is_new | surprise).any() else self.quiet_steps + len(x)
