@@ -114,7 +114,10 @@ class ErrorBoundRecord(Record):
     slope: Matrix
     curvature: Vector
     reach: float
-    wide: int = 0
+    faces: Matrix = Field(default_factory=list)
+    ends: Matrix = Field(default_factory=list)
+    outer: Matrix = Field(default_factory=list)
+    far: float = 0.0
 
 
 class NonlinearModelRecord(Record):

@@ -157,8 +157,9 @@ def _assumed_beyond_rows(predictive: Predictive, evidence: Evidence | None) -> L
         ),
         (
             "beyond rows",
-            f"up to t = {bound.reach:.2g} half-ranges past a ball, the error grows as it did towards the "
-            f"edge of the rows, and by at most {show(bend)} t^2 more",
+            f"up to {bound.reach:.2g} half-ranges past their hull, and t = {max(bound.far, bound.reach):.2g} "
+            f"past a ball, the error grows as it did towards the edge of the rows, and by at most "
+            f"{show(bend)} t^2 more",
         ),
         ("curvature", f"that last term bounds how fast the plant's slope changes there, {source}"),
     ]

@@ -1,131 +1,163 @@
-"""An agent that seeks the frontier: it tries behaviours on the learned model, and takes the most novel one.
+"""An agent that seeks the frontier. It is safe only behind a shield.
 
-A behaviour is a clipped linear feedback, u = b + W (x − centre). It is safe only behind a shield.
+It picks a direction in which to pass the furthest state so far, tries behaviours on the learned model, and
+follows the one that gets furthest. A behaviour is a clipped linear feedback, u = b + W (x − centre).
+Directions in which that fails are picked less often.
 """
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
-from scipy.spatial import KDTree
 
 from safe_init._util.arrays import Array
 from safe_init.certificate import Certificate
-from safe_init.models.nonlinear import features
+from safe_init.learning.nonlinear.hull import axes_and_diagonals
+from safe_init.models.nonlinear import NonlinearModel, features
 from safe_init.sets.angles import short_way
 
-# More behaviours find the frontier more surely, and more visited points judge novelty better. Both take time.
-_BEHAVIOURS, _VISITED = 24, 2500
-# A behaviour is foreseen and followed for a share of the planner's horizon from this range, log-uniformly.
-_LENGTH, _FEWEST_STEPS, _MOST_STEPS = (0.15, 0.7), 5, 60
-# Passing the furthest that a state has been, by one half-range, counts as this many steps of full novelty.
-_RECORD = 20.0
+# More behaviours find the frontier more surely, and take more time.
+_BEHAVIOURS = 32
+# They are foreseen for this share of the planner's horizon, within these numbers of steps.
+_FORESEEN, _FEWEST_STEPS, _MOST_STEPS = 0.7, 12, 60
+# A step's delay costs a behaviour this much, over all the steps that are foreseen. Distances are in
+# half-ranges of the rows.
+_HASTE = 0.15
+# A direction is done once the plant is this far past the rows, and given up after so many behaviours.
+_PAST, _TRIES = 0.12, 3
+# A failure multiplies a direction's chance by this, down to this least share of what it was at first.
+_AFTER_FAILURE, _LEAST_CHANCE = 0.4, 0.03
+# All the diagonals together are picked this often, beside 1 for the axes.
+_DIAGONALS = 0.5
 # The share of actions that are random in place of the behaviour's, for each behaviour from this range.
-_RANDOM_SHARE = (0.03, 0.4)
+_RANDOM_SHARE = (0.02, 0.25)
+
+
+class Behaviours(NamedTuple):
+    """b, W and the centre, for one behaviour or with a leading axis for several."""
+
+    offset: Array
+    gain: Array
+    centre: Array
+
+    def actions(self, certificate: Certificate, s: Array) -> Array:
+        predictive = certificate.predictive
+        assert predictive is not None
+        u = self.offset + np.matvec(self.gain, short_way(s - self.centre, predictive.model.angles))
+        u = np.minimum(np.maximum(u, predictive.action_low), predictive.action_high)
+        return np.rint(u) if predictive.is_discrete else u
 
 
 class CuriousAgent:
-    """Call `begin` at each reset, and `act` at each step."""
+    """For so many measured states and angles. Call `begin` at each reset, and `act` at each step."""
 
-    def __init__(self, visited: Array, rng: np.random.Generator) -> None:
-        self._rng, self._visited, self._remaining = rng, list(visited), 0
+    def __init__(self, n_states: int, n_angles: int, rng: np.random.Generator) -> None:
+        size, self._rng, self._n = n_states + n_angles, rng, n_states
+        normals = axes_and_diagonals(size)
+        self._normals = np.vstack([normals, -normals])
+        self._weights = np.where(
+            np.count_nonzero(self._normals, axis=1) == 1, 1.0, _DIAGONALS / max(size - 1, 1)
+        )
+        self._chances, self._is_done = np.ones(len(self._normals)), np.zeros(len(self._normals), dtype=bool)
+        self._goal = self._tries = self._remaining = 0
+        self._furthest = -np.inf
+        self._model: NonlinearModel | None = None
 
     def begin(self) -> None:
         self._remaining = 0
 
     def act(self, certificate: Certificate, s: Array) -> Array:
         """A proposal at the state s of this certificate's model."""
-        predictive = certificate.predictive
+        predictive, rng = certificate.predictive, self._rng
         assert predictive is not None
-        if self._remaining <= 0 or len(s) != self._centre.shape[-1]:
-            self._choose(certificate, s)
+        if predictive.model is not self._model:
+            self._model, self._is_done[:], self._tries, self._remaining = predictive.model, False, 0, 0
+            self._pick_goal(s)
+        self._furthest = max(self._furthest, float(self._past_rows(s[None])[0]))
+        if self._remaining <= 0:
+            if self._furthest >= _PAST or self._tries >= _TRIES:
+                chance = 1.0 if self._furthest >= _PAST / 3 else _AFTER_FAILURE * self._chances[self._goal]
+                self._chances[self._goal], self._is_done[self._goal] = max(chance, _LEAST_CHANCE), True
+                self._pick_goal(s)
+            self._choose_behaviour(certificate, s)
         self._remaining -= 1
+        if rng.random() > self._random_share:
+            return self._behaviour.actions(certificate, s)
         low, high = predictive.action_low, predictive.action_high
-        u = self._offset + self._gain @ short_way(s - self._centre, predictive.model.angles)
-        if self._rng.random() < self._random_share:
-            u = (low + high) / 2 + (high - low) * self._rng.uniform(-0.8, 0.8, len(u))
-        u = np.clip(u, low, high)
-        self._visited.append(s[: certificate.n_states].copy())
+        u = np.clip((low + high) / 2 + (high - low) * rng.uniform(-0.8, 0.8, len(low)), low, high)
         return np.rint(u) if predictive.is_discrete else u
 
-    def _choose(self, certificate: Certificate, s: Array) -> None:
-        predictive, rng = certificate.predictive, self._rng
-        assert predictive is not None
-        share, self._random_share = np.exp(rng.uniform(*np.log([_LENGTH, _RANDOM_SHARE]).T))
-        length = int(np.clip(share * predictive.planner.horizon, _FEWEST_STEPS, _MOST_STEPS))
-        offsets, gains, centres = self._behaviours(certificate, s)
-        scores = self._novelty(certificate, _paths(certificate, s, offsets, gains, centres, length))
-        best = int((scores * rng.uniform(0.7, 1, len(scores)) + 1e-9 * rng.random(len(scores))).argmax())
-        self._offset, self._gain, self._centre, self._remaining = (
-            offsets[best],
-            gains[best],
-            centres[best],
-            length,
-        )
+    def _pick_goal(self, s: Array) -> None:
+        """At random, with a taste for directions in which the plant is already far out."""
+        model = self._model
+        assert model is not None
+        # The hull's first faces are the axes and diagonals of the states, less any that are remembered.
+        psi = features(np.r_[s, model.centre[len(s) :]][None], model.centre, model.angles)[0]
+        is_measured = np.r_[np.arange(len(model.centre)) < self._n, np.ones(len(model.angles), dtype=bool)]
+        count = int(model.bound.faces.any(axis=0).sum()) ** 2
+        own = np.flatnonzero(~model.bound.faces[:count, ~is_measured].any(axis=1))
+        faces, (low, high) = model.bound.faces[own], model.bound.ends[:, own]
+        faces, ends = np.vstack([faces, -faces]), np.r_[high, -low]
+        odds = self._weights * self._chances * np.where(self._is_done, 0.02, 1.0) * np.exp(faces @ psi - ends)
+        odds = np.nan_to_num(odds, nan=1.0, posinf=1.0) + 1e-300
+        self._goal = int(self._rng.choice(len(odds), p=odds / odds.sum()))
+        self._face, self._end, self._tries, self._furthest = faces[self._goal], ends[self._goal], 0, -np.inf
 
-    def _behaviours(self, certificate: Certificate, s: Array) -> tuple[Array, Array, Array]:
-        """A core's policy that is aimed past its rest point; a steady push; or a push that pumps energy."""
-        predictive, rng = certificate.predictive, self._rng
-        assert predictive is not None
-        low, high, scale = predictive.action_low, predictive.action_high, predictive.model.scale[: len(s)]
-        cores = [certificate.cores[i] for i in rng.integers(len(certificate.cores), size=_BEHAVIOURS)]
-        offsets, gains = np.array([core.u_eq for core in cores]), np.array([core.K for core in cores])
-        centres = np.array([core.x_eq for core in cores])
-        kind = rng.choice(3, _BEHAVIOURS, p=[0.5, 0.25, 0.25])
-        shifts = scale * rng.normal(size=centres.shape) * rng.uniform(0, 1.5, (_BEHAVIOURS, 1))
-        centres = centres + (kind == 0)[:, None] * shifts * (rng.random(centres.shape) < 2 / len(s))
-        pushes = (low + high) / 2 + (high - low) * rng.uniform(-1, 1, offsets.shape)
-        pumps = 5 * (high - low)[:, None] * rng.normal(size=gains.shape) / scale
-        pumps *= rng.random(gains.shape) < 1.5 / len(s)
-        gains = np.where(kind[:, None, None] == 0, gains, pumps * (kind == 2)[:, None, None])
-        return np.where(kind[:, None] == 1, pushes, offsets), gains, centres
+    def _past_rows(self, s: Array) -> Array:
+        """How far each state is past the rows, in the direction that is sought."""
+        model = self._model
+        assert model is not None
+        points = np.concatenate([s, np.zeros((len(s), model.n_inputs))], axis=1)
+        return features(points, model.centre, model.angles) @ self._face - self._end
 
-    def _novelty(self, certificate: Certificate, paths: Array) -> Array:
-        """For each path, how far its states lie from those visited, and beyond all of them."""
+    def _choose_behaviour(self, certificate: Certificate, s: Array) -> None:
         assert certificate.predictive is not None
-        model, n = certificate.predictive.model, certificate.n_states
-        if len(self._visited) > 2 * _VISITED:
-            self._visited = _thinned(np.array(self._visited), model.scale[:n])
-        unit = np.r_[model.scale[:n], np.ones(len(model.angles))]
-        unit[list(model.angles)] = np.minimum(unit[list(model.angles)], 1.0)
-        is_known = np.isfinite(paths[..., 0])
-        seen, places = (
-            features(x[:, :n], model.centre[:n], model.angles) / unit
-            for x in (np.array(self._visited), paths[is_known])
+        length = int(np.clip(_FORESEEN * certificate.predictive.planner.horizon, _FEWEST_STEPS, _MOST_STEPS))
+        behaviours = _random_behaviours(certificate, self._rng)
+        paths = _paths(certificate, s, behaviours, length)
+        past = self._past_rows(paths.reshape(-1, len(s))).reshape(length, -1)
+        scores = (
+            np.nan_to_num(np.minimum(past, 2 * _PAST), nan=-np.inf)
+            - _HASTE * np.linspace(0, 1, length)[:, None]
         )
-        values = np.zeros((2, *is_known.shape))
-        values[0][is_known] = KDTree(seen, balanced_tree=False).query(places, eps=0.5)[0]
-        values[1][is_known] = (
-            np.maximum(places - seen.max(axis=0), seen.min(axis=0) - places).clip(0).sum(axis=1)
-        )
-        return np.asarray(
-            np.minimum(values[0] / model.bound.reach, 1).sum(axis=0) + _RECORD * values[1].max(axis=0)
-        )
+        steps, best = np.unravel_index(scores.argmax(), scores.shape)
+        self._behaviour = Behaviours(*(part[best] for part in behaviours))
+        self._remaining, self._tries = max(int(steps) + 2, 4), self._tries + 1
+        self._random_share = float(np.exp(self._rng.uniform(*np.log(_RANDOM_SHARE))))
 
 
-def _paths(
-    certificate: Certificate, s: Array, offsets: Array, gains: Array, centres: Array, length: int
-) -> Array:
-    """The states under each behaviour, step by step; NaN from where it leaves the limits or the model."""
-    predictive, kind = certificate.predictive, certificate.predictive_filter
+def _random_behaviours(certificate: Certificate, rng: np.random.Generator) -> Behaviours:
+    """A core's policy that is aimed past its rest point; a steady push; or a push that pumps energy."""
+    predictive = certificate.predictive
     assert predictive is not None
-    x, paths, points = np.tile(s, (len(offsets), 1)), [], []
-    for _ in range(length):
-        u = offsets + np.matvec(gains, short_way(x - centres, predictive.model.angles))
-        u = np.clip(u, predictive.action_low, predictive.action_high)
-        points.append(np.c_[x, np.rint(u) if predictive.is_discrete else u])
-        paths.append(x := x + kind.model.steps(points[-1])[0])
-    states = np.array(paths)
-    is_near = kind.model.distances(np.vstack(points)).reshape(length, -1) < predictive.model.bound.reach
-    is_kept = certificate.limits.contains(certificate.angles.wrap(states[..., : certificate.n_states]))
-    return np.where(np.logical_and.accumulate(is_near & is_kept)[..., None], states, np.nan)
+    low, high, size = predictive.action_low, predictive.action_high, predictive.model.n_states
+    cores = [certificate.cores[i] for i in rng.integers(len(certificate.cores), size=_BEHAVIOURS)]
+    offsets, gains = np.array([core.u_eq for core in cores]), np.array([core.K for core in cores])
+    centres, scale = np.array([core.x_eq for core in cores]), predictive.model.scale[:size]
+    kind = rng.choice(3, _BEHAVIOURS, p=[0.65, 0.15, 0.2])
+    shifts = scale * rng.normal(size=centres.shape) * rng.uniform(0, 1.5, (_BEHAVIOURS, 1))
+    centres = centres + (kind == 0)[:, None] * shifts * (rng.random(centres.shape) < 2 / size)
+    pushes = (low + high) / 2 + (high - low) * rng.uniform(-1, 1, offsets.shape)
+    pumps = (
+        (high - low)[:, None]
+        * rng.normal(size=gains.shape)
+        / scale
+        * 10 ** rng.uniform(-1, 1, (_BEHAVIOURS, 1, 1))
+    )
+    pumps *= rng.random(gains.shape) < 1.5 / size
+    gains = np.where(kind[:, None, None] == 0, gains, pumps * (kind == 2)[:, None, None])
+    return Behaviours(np.where(kind[:, None] == 1, pushes, offsets), gains, centres)
 
 
-def _thinned(visited: Array, scale: Array) -> list[Array]:
-    """The outermost states, and one from each cell of a grid that is coarse enough to leave few."""
-    outermost, cell, kept = visited[np.r_[visited.argmin(axis=0), visited.argmax(axis=0)]], 0.02, visited
-    while len(kept) > _VISITED:
-        kept, cell = (
-            kept[np.unique(np.floor(kept / (cell * scale)), axis=0, return_index=True)[1]],
-            1.3 * cell,
-        )
-    return [*outermost, *kept]
+def _paths(certificate: Certificate, s: Array, behaviours: Behaviours, length: int) -> Array:
+    """The states under each behaviour, step by step; NaN from where it leaves the limits or the model."""
+    model, x, paths, points = certificate.predictive_filter.model, np.tile(s, (_BEHAVIOURS, 1)), [], []
+    with np.errstate(all="ignore"):
+        for _ in range(length):
+            points.append(np.concatenate([x, behaviours.actions(certificate, x)], axis=1))
+            paths.append(x := x + model.steps(points[-1])[0])
+        states = np.array(paths)
+        is_claimed = np.isfinite(model.bounds(np.vstack(points), tightest=False)[:, 0]).reshape(length, -1)
+        is_kept = certificate.limits.contains(certificate.angles.wrap(states[..., : certificate.n_states]))
+    return np.where(np.logical_and.accumulate(is_claimed & is_kept)[..., None], states, np.nan)

@@ -180,7 +180,10 @@ class _Run:
 
     def seek_frontier(self, steps: int) -> Exploration:
         grower, ended = self.grower, True
-        safety, agent = GrowingFilter(grower), CuriousAgent(grower.archive.x, self._rng)
+        safety, agent = (
+            GrowingFilter(grower),
+            CuriousAgent(self._request.archive.n_states, len(self._angles.indices), self._rng),
+        )
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The safe set is not growing")  # The result says so.
             while self._steps < steps and not self._is_complete:

@@ -35,7 +35,10 @@ class Mean(NamedTuple):
 
 
 class Balls(NamedTuple):
-    """The error bound. `locate` leaves the point's own coordinates in `place`."""
+    """The error bound. `locate` leaves the point's own coordinates in `place`.
+
+    `beyond_hull` leaves in `excess` its coordinate along each face's normal, and how far past it it is.
+    """
 
     metric: Array
     centres: Array
@@ -45,10 +48,16 @@ class Balls(NamedTuple):
     floor: Array
     slope: Array
     curvature: Array
+    outer: Array
+    faces: Array  # Transposed, so that all are evaluated at once.
+    ends: Array
+    stretch: Array  # The most that a unit step in the balls' metric moves along each face's normal.
     reach: float
+    far: float
     place: Array
+    excess: Array
     coarse: NDArray[np.float32]  # The centres, then the largest squared radius less each ball's own.
-    scores: NDArray[np.float32]  # These two leave out the wide balls.
+    scores: NDArray[np.float32]
 
 
 def mean_tables(centre: Array, angles: tuple[int, ...], basis: Array, terms: Sequence[KernelSum]) -> Mean:
@@ -91,15 +100,24 @@ class CompiledModel:
         bound, size = model.bound, len(model.bound.metric)
         self.model, self.mean = model, mean_tables(model.centre, model.angles, model.basis, model.terms)
         parts = bound.metric, bound.centres, bound.radii, bound.low, bound.high, bound.floor, bound.slope
-        radii = bound.radii[: len(bound.radii) - bound.wide]
-        coarse = np.vstack([bound.centres[: len(radii)].T, radii.max() ** 2 - radii**2])
+        in_places = bound.faces @ np.linalg.pinv(bound.metric)
+        is_seen = np.isclose(
+            in_places @ bound.metric, bound.faces, rtol=1e-6, atol=1e-9 * np.abs(bound.faces).max(initial=0)
+        ).all(axis=1)
+        stretch = np.where(is_seen, 1.001 * np.linalg.norm(in_places, axis=1), 1e150)
+        coarse = np.vstack([bound.centres.T, bound.radii.max() ** 2 - bound.radii**2])
         self.balls = Balls._make(
             [
-                *(np.array(part, order="C") for part in (*parts, bound.curvature)),
+                *(
+                    np.array(part, order="C")
+                    for part in (*parts, bound.curvature, bound.outer, bound.faces.T, bound.ends, stretch)
+                ),
                 bound.reach,
+                max(bound.far, bound.reach),
                 np.zeros(size),
+                np.zeros((2, len(bound.faces))),
                 np.array(coarse, dtype=np.float32, order="C"),
-                np.zeros(len(radii), dtype=np.float32),
+                np.zeros(len(bound.radii), dtype=np.float32),
             ]
         )
 
@@ -117,8 +135,8 @@ class CompiledModel:
         return bounds
 
     def distances(self, points: Array) -> Array:
-        """How far each point is beyond about the nearest ball; negative inside it."""
-        distances = np.empty(len(points))
+        """For each point, how far it is beyond about the nearest ball, and beyond the hull."""
+        distances = np.empty((len(points), 2))
         _distances(self.mean, self.balls, np.array(points, order="C"), distances)
         return distances
 
@@ -276,22 +294,43 @@ def distance_beyond(balls: Balls, ball: int) -> tuple[float, int]:
 def error_at(balls: Balls, ball: int, channel: int, beyond: float) -> float:
     """A ball's bound on a channel's error, this far beyond its surface."""
     t = max(beyond, 0.0)
-    return balls.floor[ball, channel] + (balls.slope[ball, channel] + balls.curvature[channel] * t) * t
+    error = balls.floor[ball, channel] + (balls.slope[ball, channel] + balls.curvature[channel] * t) * t
+    return error if t <= balls.reach else error + balls.outer[ball, channel]
 
 
 @kernel
-def tightest_bound(balls: Balls, bound: Array) -> None:
-    """Write the least bound that any ball gives each channel at `place`; infinite if none is within reach."""
+def beyond_hull(balls: Balls, psi: Array) -> float:
+    """How far ψ is past the furthest face of the hull, or 0. The caller must catch NaN in ψ."""
+    along, excess, most = balls.excess[0], balls.excess[1], 0.0
+    for k in range(len(along)):
+        along[k] = 0.0
+    for j in range(len(psi)):
+        for k in range(len(along)):
+            along[k] += balls.faces[j, k] * psi[j]
+    for k in range(len(along)):
+        excess[k] = max(balls.ends[0, k] - along[k], along[k] - balls.ends[1, k])
+        most = max(most, excess[k])
+    return most
+
+
+@kernel
+def tightest_bound(balls: Balls, psi: Array, bound: Array) -> None:
+    """Write the least bound that any ball gives each channel at ψ; infinite if nothing is claimed there."""
     for i in range(len(bound)):
         bound[i] = inf
-    nearest_ball(balls)
-    widest = balls.coarse[len(balls.place), 0] + balls.radii[0] ** 2
-    # A score is d² − r² + the largest r², so no ball within reach scores more than this.
-    most = 1.01 * ((sqrt(widest) + balls.reach) ** 2) + 1e-4
+    if beyond_hull(balls, psi) > balls.reach:
+        return
+    locate(balls, psi)
+    nearest = nearest_ball(balls)
+    widest = sqrt(balls.coarse[len(balls.place), 0] + balls.radii[0] ** 2)
+    # Beyond `reach`, a ball's bound is no less than the floors of those around it, so it is seldom the least.
+    furthest = balls.reach if distance_beyond(balls, nearest)[0] <= balls.reach else balls.far
+    # A score is d² − r² + the largest r², so no ball within that distance scores more than this.
+    most = 1.01 * (widest + furthest) ** 2 + 1e-4
     for ball in range(len(balls.radii)):
-        if ball >= len(balls.scores) or balls.scores[ball] <= most:
+        if balls.scores[ball] <= most:
             beyond = distance_beyond(balls, ball)[0]
-            if beyond <= balls.reach:
+            if beyond <= furthest:
                 for i in range(len(bound)):
                     bound[i] = min(bound[i], error_at(balls, ball, i, beyond))
 
@@ -307,18 +346,20 @@ def _distances(mean: Mean, balls: Balls, points: Array, distances: Array) -> Non
     for k in range(len(points)):
         lift(mean, points[k])
         locate(balls, mean.psi)
-        distances[k] = distance_beyond(balls, nearest_ball(balls))[0]
+        distances[k, 0] = distance_beyond(balls, nearest_ball(balls))[0]
+        distances[k, 1] = beyond_hull(balls, mean.psi)
 
 
 @entry_point
 def _bounds(mean: Mean, balls: Balls, points: Array, tightest: bool, bounds: Array) -> None:
     for k in range(len(points)):
         lift(mean, points[k])
-        locate(balls, mean.psi)
         if tightest:
-            tightest_bound(balls, bounds[k])
+            tightest_bound(balls, mean.psi, bounds[k])
             continue
+        locate(balls, mean.psi)
         ball = nearest_ball(balls)
         beyond = distance_beyond(balls, ball)[0]
+        is_claimed = beyond <= balls.far and beyond_hull(balls, mean.psi) <= balls.reach
         for i in range(bounds.shape[1]):
-            bounds[k, i] = error_at(balls, ball, i, beyond) if beyond <= balls.reach else inf
+            bounds[k, i] = error_at(balls, ball, i, beyond) if is_claimed else inf

@@ -3,17 +3,17 @@
     x⁺ = x + G (g(ψ) + ε),  where each gᵢ is a sum of terms  a·(1, ψ) + Σₖ αₖ k(‖W ψ − cₖ‖).
 
 ψ holds (x, u) less a centre, with the sine of each angle in its place and the cosine, less 1, at the end. k
-is the Matérn-5/2 kernel. The rows are summed up by balls. Within `reach` of *every* ball j, at a distance t
-from it,
+is the Matérn-5/2 kernel. The rows are summed up by balls, and by a polytope round them all, their hull. Up to
+`reach` beyond that hull, and at a distance t of up to `far` from *any* ball j,
 
-    |εᵢ| ≤ floorⱼᵢ + slopeⱼᵢ t + curvatureᵢ t².
+    |εᵢ| ≤ floorⱼᵢ + slopeⱼᵢ t + curvatureᵢ t²,    plus outerⱼᵢ where t > reach.
 
-Further from all of them, nothing is claimed.
+Elsewhere nothing is claimed.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -22,7 +22,7 @@ from safe_init._util.arrays import Array, freeze, matrix, numbers, sizes, vector
 from safe_init.errors import BadData
 
 # Far above what is ever learned. They bound the work that a stored certificate can ask for.
-_MOST_POINTS, _MOST_BALLS = 1000, 20_000
+_MOST_POINTS, _MOST_BALLS, _MOST_FACES = 1000, 20_000, 2000
 # The fourth derivative of the kernel at 0 is 25, so a function of unit norm has no second derivative above 5.
 _LARGEST_BEND = 5.0
 # More cells confine a kink's effect on a tube more closely, and more samples give tighter bounds, more
@@ -87,7 +87,7 @@ class ErrorBound:
     A ball would overhang the edge of the rows, so it is cut to the box from `low` to `high`. The distance t
     is the most by which a point is beyond the ball's surface or any face of that box.
 
-    The last `wide` balls sum up the others, for a tube that is too wide for any of those.
+    The hull is where `faces` @ ψ lies between the two rows of `ends`. Without one, `far` must be 0.
     """
 
     metric: Array
@@ -99,17 +99,27 @@ class ErrorBound:
     slope: Array
     curvature: Array
     reach: float
-    wide: int = 0
+    faces: Array = field(default_factory=lambda: np.zeros(0))
+    ends: Array = field(default_factory=lambda: np.zeros(0))
+    outer: Array = field(default_factory=lambda: np.zeros(0))
+    far: float = 0.0
 
     def __post_init__(self) -> None:
         metric, floor = matrix("metric", self.metric), matrix("floor", self.floor)
         count, n = floor.shape
         if not 0 < count <= _MOST_BALLS:
             raise BadData(f"An error bound must have from 1 to {_MOST_BALLS:,} balls, but has {count:,}.")
-        if not 0 <= self.wide < count:
-            raise BadData(f"An error bound of {count:,} balls cannot have {self.wide} wide ones.")
+        faces, ends, outer = np.zeros((0, len(metric))), np.zeros((2, 0)), 0 * floor
+        if np.size(self.faces) or self.far:
+            faces, outer = (
+                matrix("faces", self.faces, columns=len(metric)),
+                matrix("outer", self.outer, count, n),
+            )
+            ends = matrix("ends", self.ends, 2, len(faces))
+        if len(faces) > _MOST_FACES:
+            raise BadData(f"A hull has {len(faces):,} faces, which is past the limit of {_MOST_FACES:,}.")
         slope = matrix("slope", self.slope, count, n)
-        if (floor < 0).any() or (slope < 0).any():
+        if (floor < 0).any() or (slope < 0).any() or (outer < 0).any():
             raise BadData("An error bound must not be negative.")
         freeze(
             self,
@@ -122,6 +132,10 @@ class ErrorBound:
             slope=slope,
             curvature=sizes("curvature", self.curvature, n),
             reach=float(sizes("reach", self.reach, 1)[0]),
+            faces=faces,
+            ends=ends,
+            outer=outer,
+            far=float(sizes("far", self.far, 1)[0]),
         )
 
     def distances(self, places: Array) -> Array:

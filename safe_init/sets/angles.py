@@ -20,9 +20,12 @@ _NEARLY_A_TURN, _OVER_A_TURN = TURN - 4e-3, TURN + 0.12
 
 def short_way(change: Array, indices: Sequence[int]) -> Array:
     """A change of state, in which each of these angles has turned by at most half a turn."""
-    is_angle = np.isin(np.arange(change.shape[-1]), indices)
+    if not indices:
+        return change
+    change, columns = change.copy(), list(indices)
     with np.errstate(invalid="ignore"):
-        return np.where(is_angle, change - TURN * np.rint(change / TURN), change)
+        change[..., columns] -= TURN * np.rint(change[..., columns] / TURN)
+    return change
 
 
 class Angles:

@@ -19,14 +19,25 @@ from safe_init._util.arrays import Array
 from safe_init._util.kernels import kernel
 from safe_init.filters.predictive.tables import CORE, LENGTH, Cores, Limits, Plan, empty_plan, zone_sizes
 from safe_init.models.core import Core
-from safe_init.models.evaluation import Balls, Mean, distance_beyond, locate, nearest_ball, predict, wrapped
+from safe_init.models.evaluation import (
+    Balls,
+    Mean,
+    beyond_hull,
+    distance_beyond,
+    locate,
+    nearest_ball,
+    predict,
+    wrapped,
+)
 from safe_init.models.memory import Memory
 from safe_init.models.predictive import Predictive
 
 # μ is this over the margin's square. More keeps further from the limits, but takes more iterations.
 _PENALTY = 100.0
-# The same for leaving the rows, by the square of the model's reach, and for ending outside the core.
+# The same for leaving the rows, and for ending outside the core.
 _OFF_DATA_PENALTY, _END_PENALTY = 100.0, 100.0
+# Leaving the rows is free up to this share of the most that the model allows.
+_NEAR_THE_ROWS = 0.25
 # A rollout without a reference picks the cheapest core again this often. More often costs time.
 _RETARGET_EVERY = 4
 # The shares of a rate limit that a plan uses, which leaves some for feedback, and that a proposal does.
@@ -55,7 +66,7 @@ class Objective(NamedTuple):
 class Candidate(NamedTuple):
     """A plan with its linearisation, and with the step and the gains that iterative LQR found for it.
 
-    `pulls` holds at each step how far the point is beyond its ball, after the gradient of that.
+    `pulls` holds at each step how far the point has left the rows, after the gradient of that.
     """
 
     plan: Plan
@@ -187,9 +198,7 @@ def roll_out(
         for i in range(n):
             after[i] = limits.middle[i] + wrapped(point[i] + after[i] - limits.middle[i], limits.periods[i])
         plan.balls[k] = _leaving(mean, balls, result.pulls[k])
-        stage, is_kept = _stage(
-            limits, objective, cores.points[core], point, result.pulls[k], balls.reach, False
-        )
+        stage, is_kept = _stage(limits, objective, cores.points[core], point, result.pulls[k], False)
         cost += stage
         is_promising &= is_kept
         if not (is_promising if most < 0 else cost < most):
@@ -200,7 +209,7 @@ def roll_out(
 
 @kernel
 def backward_pass(
-    limits: Limits, cores: Cores, objective: Objective, candidate: Candidate, reach: float, improves: bool
+    limits: Limits, cores: Cores, objective: Objective, candidate: Candidate, improves: bool
 ) -> None:
     """The Riccati recursion along a candidate.
 
@@ -226,7 +235,7 @@ def backward_pass(
             for j in range(size):
                 Q[i, j] = objective.weights[i] if i == j else 0.0
         if improves:
-            _stage(limits, objective, cores.points[core], point, candidate.pulls[k], reach, True)
+            _stage(limits, objective, cores.points[core], point, candidate.pulls[k], True)
         for j in range(size):
             for i in range(n):
                 F[j, i] = candidate.jacobians[k, i, j] + (i == j)
@@ -280,18 +289,18 @@ def _minimise(objective: Objective, point: Array, improves: bool, K: Array, shif
 
 @kernel
 def _stage(
-    limits: Limits, objective: Objective, rest: Array, point: Array, pull: Array, reach: float, expands: bool
+    limits: Limits, objective: Objective, rest: Array, point: Array, pull: Array, expands: bool
 ) -> tuple[float, bool]:
     """One step's cost, and whether the point keeps the limits. If it `expands`, half the derivatives too."""
     n, size, rows = len(limits.periods), len(point), len(limits.bounds)
     normal, boxes = objective.vectors[0], limits.zone_boxes
-    cost, is_kept = 0.0, pull[size] < reach
+    cost, is_kept = 0.0, pull[size] < 1
     for i in range(size):
         deviation = wrapped(point[i] - rest[i], limits.periods[i] if i < n else 0.0)
         cost += objective.weights[i] * deviation**2
         objective.gradient[i] = objective.weights[i] * deviation
-    if pull[size] > reach / 4:
-        cost += _hinge(objective, pull, pull[size] - reach / 4, _OFF_DATA_PENALTY / reach**2, expands)
+    if pull[size] > _NEAR_THE_ROWS:
+        cost += _hinge(objective, pull, pull[size] - _NEAR_THE_ROWS, _OFF_DATA_PENALTY, expands)
     for row in range(rows):
         excess, margin = -limits.bounds[row], objective.margins[row]
         for i in range(size):
@@ -335,25 +344,34 @@ def _hinge(objective: Objective, normal: Array, depth: float, weight: float, exp
 
 @kernel
 def _leaving(mean: Mean, balls: Balls, pull: Array) -> int:
-    """The nearest ball to the last prediction's point. Writes how far beyond it that is, and the gradient."""
+    """The nearest ball to the last prediction's point.
+
+    Writes how far that has left the rows, as a share of the most that the model allows, and the gradient.
+    """
     psi, size = mean.psi, len(mean.centre)
     locate(balls, psi)
-    ball = nearest_ball(balls)
-    pull[size], axis = distance_beyond(balls, ball)
-    distance = pull[size] + balls.radii[ball]
-    if pull[size] > balls.reach / 4:
-        for j in range(len(psi)):
-            slope = 0.0
+    ball, face = nearest_ball(balls), 0
+    beyond, axis = distance_beyond(balls, ball)
+    outside = beyond_hull(balls, psi) / balls.reach
+    pull[size] = max(beyond / balls.far, outside)
+    if not pull[size] > _NEAR_THE_ROWS:
+        return ball
+    for k in range(balls.excess.shape[1]):
+        face = k if balls.excess[1, k] > balls.excess[1, face] else face
+    for j in range(len(psi)):
+        slope = 0.0
+        if outside == pull[size]:
+            slope = np.sign(balls.excess[0, face] - balls.ends[0, face]) * balls.faces[j, face] / balls.reach
+        else:
             for i in range(len(psi)):
                 offset = balls.place[i] - balls.centres[ball, i]
-                slope += balls.metric[i, j] * (
-                    offset / distance if axis < 0 else np.sign(offset) * (i == axis)
-                )
-            if j < size:
-                pull[j] = slope
-            else:
-                angle = mean.angles[j - size]
-                pull[angle] = pull[angle] * (psi[j] + 1) - slope * psi[angle]
+                along = offset / (beyond + balls.radii[ball]) if axis < 0 else np.sign(offset) * (i == axis)
+                slope += balls.metric[i, j] * along / balls.far
+        if j < size:
+            pull[j] = slope
+        else:
+            angle = mean.angles[j - size]
+            pull[angle] = pull[angle] * (psi[j] + 1) - slope * psi[angle]
     return ball
 
 

@@ -160,7 +160,7 @@ def _choose_action(s: Search, z: Array, u: Array) -> None:
         start[n + a] = unsafe[a] = min(max(wish, limits.action_low[a]), limits.action_high[a])
     if not _attempt(s, z, start, _ITERATIONS, True, True) and s.best.verdict[COST] < inf:
         if m > 1:
-            backward_pass(limits, s.cores, s.objective, s.best, s.balls.reach, True)
+            backward_pass(limits, s.cores, s.objective, s.best, True)
             for a in range(m):
                 direction[a] = s.objective.gradient[n + a]
             _slide(limits, direction, safe, unsafe, start[n:])
@@ -272,7 +272,7 @@ def _improve(s: Search, z: Array, start: Array, iterations: int, is_strict: bool
     """Iterative LQR on `best`, until it passes and is stored."""
     for _ in range(iterations if s.best.verdict[COST] < inf else 0):
         before = s.best.verdict[COST]
-        backward_pass(s.limits, s.cores, s.objective, s.best, s.balls.reach, True)
+        backward_pass(s.limits, s.cores, s.objective, s.best, True)
         for stride in _STRIDES:
             _roll(s, start, s.best, stride, False, before, s.trial)
             if _keep_cheaper(s.trial, s.best):
@@ -328,7 +328,7 @@ def _commit(s: Search, z: Array, candidate: Candidate, is_strict: bool) -> bool:
     if not candidate.verdict[IS_PROMISING] and (is_strict or candidate.verdict[COST] == inf):
         return False
     limits, cores = (s.limits, s.cores) if is_strict else (s.certified_limits, s.certified_cores)
-    backward_pass(s.limits, s.cores, s.objective, candidate, s.balls.reach, False)
+    backward_pass(s.limits, s.cores, s.objective, candidate, False)
     if not verify_plan(s.mean, s.balls, limits, cores, s.tube, z[:n], candidate.plan, 1):
         return False
     store(candidate.plan, True, z)

@@ -14,7 +14,7 @@ from safe_init._util.kernels import kernel
 from safe_init.filters.predictive.tables import CORE, LENGTH, Cores, Limits, Plan
 from safe_init.models.core import Core
 from safe_init.models.estimation import Estimator
-from safe_init.models.evaluation import Balls, Mean, locate, predict, tightest_bound, wrapped
+from safe_init.models.evaluation import Balls, Mean, predict, tightest_bound, wrapped
 
 # Whether the plan is verified; whether the last step fitted; the plan's core, its length and its next step;
 # and the episode's steps so far.
@@ -120,8 +120,7 @@ def fits_model(
     for j in range(len(point)):
         point[j] = x[j] if j < n else u[j - n]
     predict(mean, point, residual, review.jacobian)
-    locate(balls, mean.psi)
-    tightest_bound(balls, bound[:n])
+    tightest_bound(balls, mean.psi, bound[:n])
     for i in range(n):
         residual[i] = wrapped(x_next[i] - x[i] - residual[i], limits.periods[i])
         bound[i] += limits.start_errors[int(age), i] if age < len(limits.start_errors) else 0.0

@@ -23,6 +23,7 @@ from safe_init.filters.predictive.tables import CORE, LENGTH, Cores, Limits, Pla
 from safe_init.models.evaluation import (
     Balls,
     Mean,
+    beyond_hull,
     distance_beyond,
     error_at,
     hessian_norm,
@@ -203,7 +204,7 @@ def _avoids_zones(limits: Limits, point: Array, S: Array, normal: Array) -> bool
 
 @kernel
 def _bound_errors(mean: Mean, balls: Balls, tube: Tube, ball: int) -> bool:
-    """Write each bᵢ to `vectors[2]`; false if neither this ball nor a wide one reaches round the tube."""
+    """Write each bᵢ to `vectors[2]`; false unless this ball's bound is claimed throughout the ellipsoid."""
     joint, extra, errors, psi = tube.joint, tube.vectors[1], tube.vectors[2], mean.psi
     n, size = len(mean.g), len(mean.centre)
     # ψ moves by its own Jacobian times the deviation, and an angle's sine and cosine by up to δ²/2 more.
@@ -219,11 +220,6 @@ def _bound_errors(mean: Mean, balls: Balls, tube: Tube, ball: int) -> bool:
     locate(balls, psi)
     width = _radius(tube.grams[-1], joint, extra)
     beyond = distance_beyond(balls, ball)[0] + width
-    if beyond > balls.reach:
-        for wide in range(len(balls.scores), len(balls.radii)):
-            further = distance_beyond(balls, wide)[0] + width
-            if further < beyond:
-                ball, beyond = wide, further
     for i in range(n):
         error = error_at(balls, ball, i, beyond)
         for term in range(len(tube.bends)):
@@ -236,7 +232,24 @@ def _bound_errors(mean: Mean, balls: Balls, tube: Tube, ball: int) -> bool:
         for j in range(len(psi)):
             error += abs(mean.slopes[i, j]) * extra[j]
         errors[i] = _INFLATION * error
-    return beyond <= balls.reach
+    return beyond <= balls.far and _is_near_hull(balls, psi, joint, extra, width)
+
+
+@kernel
+def _is_near_hull(balls: Balls, psi: Array, joint: Array, extra: Array, width: float) -> bool:
+    """Whether the ellipsoid of ψ, of this `width` in the balls' metric, is within reach of the hull."""
+    beyond_hull(balls, psi)
+    for face in range(balls.faces.shape[1]):
+        if balls.excess[1, face] + balls.stretch[face] * width <= balls.reach:
+            continue
+        value, square = balls.excess[1, face], 0.0
+        for i in range(len(psi)):
+            value += abs(balls.faces[i, face]) * extra[i]
+            for j in range(len(psi)):
+                square += balls.faces[i, face] * joint[i, j] * balls.faces[j, face]
+        if not value + _INFLATION * sqrt(abs(square)) <= balls.reach:
+            return False
+    return True
 
 
 @kernel

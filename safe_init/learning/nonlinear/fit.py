@@ -22,9 +22,9 @@ from safe_init.learning.nonlinear.error_bound import (
     calibrate,
     whitening_metric,
 )
+from safe_init.learning.nonlinear.hull import with_hull
 from safe_init.learning.nonlinear.mean import ChannelFit
 from safe_init.learning.nonlinear.mean_fit import MeanFit
-from safe_init.learning.nonlinear.wide_balls import with_wide_balls
 from safe_init.learning.normalized_data import NormalizedData
 from safe_init.learning.order_statistics import OrderStatistics
 from safe_init.learning.structure import MATERIAL, RESOLUTION
@@ -111,6 +111,8 @@ def fit_bound(
 
     used = at_most(data.uncrowded, _CALIBRATED_ROWS) if len(z) > _CALIBRATED_ROWS else np.arange(len(z))
     possible = partial(_nearest_possible, data, data.centre, mean.angles, mean.unit, sum(memory.input_lags))
+    is_state = np.ones(len(mean.unit), dtype=bool)
+    is_state[actions] = False
     while True:
         errors = [
             ChannelErrors(standing_out[used, i], growth[used, i], least[i], noise[i], bends[i])
@@ -118,7 +120,7 @@ def fit_bound(
         ]
         cover = Cover(places[used])
         bound, shares = calibrate(cover, metric / mean.unit, errors, mean.folds[used], is_ordinary[used])
-        bound = _with_doubt(bound, mean.fits, metric, possible)
+        bound = with_hull(_with_doubt(bound, mean.fits, metric, possible), z * mean.unit, mean.unit, is_state)
         model = NonlinearModel(data.centre, data.scale, mean.angles, basis, mean.terms, bound)
         tick()
         others = np.setdiff1d(np.arange(len(z)), used)
@@ -126,8 +128,6 @@ def fit_bound(
         if not len(misfits):
             break
         used = np.union1d(used, misfits)
-    if memory.depth or noise.any():
-        model = with_wide_balls(model, points[used], lambda probes: possible(probes / mean.unit) * mean.unit)
     in_time = shares[np.argsort(np.argsort(data.trajectories.order)[used])]
     bursts = autocorrelation_time((in_time > np.quantile(in_time, 0.97)).astype(float))
     order = OrderStatistics(len(used), len(used) / max(bursts, rows_per_value), n)

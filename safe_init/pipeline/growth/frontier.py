@@ -9,8 +9,9 @@ from safe_init.certificate import Certificate
 from safe_init.filters.predictive.margins import SPARE, distances_to_limits
 from safe_init.models.estimation import standing_still
 
-# A step is new this far beyond the rows, in their half-ranges; or this share of the way into a margin.
-_BEYOND, _INTO_A_GAP = 0.04, 0.25
+# A step is new this far beyond the nearest ball or the hull, in half-ranges of the rows; or this share of the
+# way from the rows to a limit.
+_BEYOND, _INTO_A_GAP = (0.3, 0.03), 0.25
 
 
 def are_new(certificate: Certificate | None, x: Array, u: Array, x_next: Array) -> Mask:
@@ -34,4 +35,5 @@ def are_new(certificate: Certificate | None, x: Array, u: Array, x_next: Array) 
         kind.tables.certified_limits, np.c_[s_next, u], predictive.model.scale
     )
     is_nearer = (distances < 2 * caution.spare * (1 - _INTO_A_GAP)) & (caution.spare > SPARE * sizes)
-    return is_untried | is_nearer.any(axis=1) | (kind.model.distances(np.c_[s, u]) > _BEYOND)
+    is_beyond = kind.model.distances(np.c_[s, u]) > _BEYOND
+    return np.asarray(is_untried | is_nearer.any(axis=1) | is_beyond.any(axis=1))
