@@ -121,7 +121,7 @@ def seconds_per_unit(table: Table, column: int, times: Array, step: float, is_na
     for scale in (1.0, 1e-3, 1e-6, 1e-9):
         if _UNIX_TIMES[0] < start * scale < _UNIX_TIMES[1] and step * scale <= _LONGEST_UNIX_STEP:
             return scale
-    could_be_ticks = not np.nansum(times % 1)
+    could_be_ticks = not (times > np.floor(times)).any()
     could_be_days = (table.is_sheet or any(low < start < high for low, high in _SERIAL_DATES)) and (
         round(step, 5) < 1e-3 or (_is_whole(step * _DAY) and not _is_whole(step * 1000))
     )

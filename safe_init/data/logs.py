@@ -164,8 +164,7 @@ def _shared_step(first: TimeStep | None, second: TimeStep | None) -> TimeStep | 
 
 def _transitions(table: Table, roles: ColumnRoles, decimal: str | None) -> tuple[Archive, TimeStep | None]:
     signals = Signals(table, roles, decimal)
-    x, u, x_next = signals.arrays()
-    complete = np.isfinite(np.hstack([x, u, x_next])).all(axis=1)
+    complete = signals.complete()
     if not complete.any():
         raise BadData(f"{table.source} gives no transition: {_why_incomplete(signals)}")
     linked, step = _links(table, roles, signals)
@@ -176,9 +175,7 @@ def _transitions(table: Table, roles: ColumnRoles, decimal: str | None) -> tuple
         why = _why_incomplete(signals) if unbroken.any() else _why_broken(roles, signals, clock)
         raise BadData(f"{table.source} gives no transition: {why}")
     archive = Archive(
-        x[kept],
-        u[kept],
-        x_next[kept],
+        *signals.arrays(kept),
         state_names=signals.state_names,
         action_names=signals.action_names,
         dt=None if step is None else step.seconds,

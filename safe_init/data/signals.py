@@ -50,10 +50,15 @@ class Signals:
             table, columns + [i for i in clocks if holds_numbers(table.columns[i])], decimal
         )
 
-    def arrays(self) -> tuple[Array, Array, Array]:
-        """x, u and x_next for each window, with NaN where a value is missing."""
-        x, u, x_next = (np.column_stack([self._window(s) for s in part]) for part in self._parts)
+    def arrays(self, kept: Mask) -> tuple[Array, Array, Array]:
+        """x, u and x_next for each window that is `kept`."""
+        rows = slice(None) if kept.all() else kept
+        x, u, x_next = (np.column_stack([self._window(s)[rows] for s in part]) for part in self._parts)
         return x, u, x_next
+
+    def complete(self) -> Mask:
+        """For each window, whether it has all its values."""
+        return np.all([np.isfinite(self._window(s)) for part in self._parts for s in part], axis=0)
 
     def unbroken(self, linked: Mask) -> Mask:
         """For each window, whether all its rows are `linked` to their neighbours."""
@@ -74,7 +79,8 @@ class Signals:
 
     def _window(self, signal: _Signal) -> Array:
         start = signal.shift - self._first
-        return np.r_[self.values[signal.column], np.nan][start : start + self._n_windows]
+        window = self.values[signal.column][start : start + self._n_windows]
+        return window if len(window) == self._n_windows else np.r_[window, np.nan]
 
     def _check_roles(self) -> None:
         if len(self._x_next) != len(self._x):

@@ -2,32 +2,35 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from decimal import Decimal
 from numbers import Integral, Real
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from safe_init._util.arrays import Array, Mask
 from safe_init._util.text import quoted
 from safe_init.data.tables.table import Table
 from safe_init.errors import BadData
 
-# What loggers, spreadsheets and C libraries write where they have no finite number.
+# What spreadsheets, loggers and C libraries write where they have no finite number.
+ERROR_VALUE = r"(?i:#(?:n/a|div/0!|value!|ref!|num!|name\?|null!))"
 MISSING = re.compile(
-    r"(?i:|-+|\?|na|n/a|<na>|nat|null|none|[-+]?(?:nan|nan\(ind\)|inf|infinity)"
-    r"|#(?:n/a|div/0!|value!|ref!|num!|name\?|null!))"
+    rf"(?i:|-+|\?|na|n/a|<na>|nat|null|none|[-+]?(?:nan|nan\(ind\)|inf|infinity))|{ERROR_VALUE}"
 )
 
 _OTHER_MARK = {".": ",", ",": "."}
+_PLAIN = r"(?:[0-9]+(?:[{mark}][0-9]*)?|[{mark}][0-9]+)(?:[eE][-+]?[0-9]+)?"
 _GROUP_SPACES = " '’\u00a0\u2009\u202f"
 
 
 def _number(mark: str) -> str:
     """The pattern of a number. No digit can match in two ways, so a long cell fails in linear time."""
-    plain = rf"(?:[0-9]+(?:[{mark}][0-9]*)?|[{mark}][0-9]+)(?:[eE][-+]?[0-9]+)?"
     grouped = rf"[1-9][0-9]{{0,2}}(?:[{_OTHER_MARK[mark]}{_GROUP_SPACES}][0-9]{{3}})+(?:[{mark}][0-9]*)?"
-    return rf"[-+−]?(?:{plain}|{grouped})"
+    return rf"[-+−]?(?:{_PLAIN.format(mark=mark)}|{grouped})"
 
 
 _NUMBER = {mark: _number(mark) for mark in _OTHER_MARK}
@@ -55,7 +58,7 @@ def text_of(column: pd.Series) -> pd.Series:
 
 def matches(text: pd.Series, pattern: str) -> Mask:
     """Which cells match the pattern in full."""
-    return text.str.fullmatch(f"(?:{pattern})").to_numpy(dtype=bool)
+    return np.array(pc.match_substring_regex(pa.array(text), f"^(?:{pattern})$"), dtype=bool)
 
 
 def is_missing(text: pd.Series) -> Mask:
@@ -78,34 +81,37 @@ def read_numbers(table: Table, columns: Iterable[int], decimal: str | None) -> d
     return values
 
 
+def _floats(text: pd.Series) -> Array:
+    return np.asarray(pa.array(text).cast(pa.float64()))
+
+
+def _shown_mark(text: pd.Series) -> str | None:
+    """The decimal mark that most cells show by themselves, as 0,5 does and 1,234 does not."""
+    points, commas = (matches(text, pattern) for pattern in _NUMBER.values())
+    return None if (points == commas).all() else "." if points.sum() >= commas.sum() else ","
+
+
 class _TextColumn:
     """A column of numbers written as text."""
 
     def __init__(self, table: Table, column: int) -> None:
         self.table, self.name = table, table.names[column]
-        self.text = text_of(table.columns[column])
-        self.fits = {mark: matches(self.text, pattern) for mark, pattern in _NUMBER.items()}
-        self.missing = is_missing(self.text)
-        self._refuse(
-            ~(self.missing | self.fits["."] | self.fits[","]),
-            "is not a number. Write it as a plain number such as -1.5, or leave it empty to skip the row.",
-        )
-        # The mark that this column shows by itself, as 0,5 does and 1,234 does not.
-        shown = {
-            mark: int((self.fits[mark] & ~self.fits[other]).sum()) for mark, other in _OTHER_MARK.items()
-        }
-        self.mark = max(shown, key=shown.__getitem__) if any(shown.values()) else None
+        cells = table.columns[column]
+        self.text = cells if isinstance(cells.dtype, pd.StringDtype) else text_of(cells)
+        self.mark = _shown_mark(text_of(self.text.iloc[:1000]))
+        if self.mark is None:
+            self.marked = text_of(self.text[self.text.str.lstrip(" +-0123456789") != ""].drop_duplicates())
+            self.mark = _shown_mark(self.marked)
 
     def infer_mark(self, marks_elsewhere: set[str | None]) -> str:
         """The decimal mark of a column in which every mark could also stand between thousands."""
-        marked = {
-            mark: self.text.str.contains(mark, regex=False).to_numpy(dtype=bool) for mark in _OTHER_MARK
-        }
-        used = [mark for mark in marked if marked[mark].any()]
+        self._check(self.marked, ".")
+        marked = {mark: self.marked[self.marked.str.contains(mark, regex=False)] for mark in _OTHER_MARK}
+        used = [mark for mark in marked if len(marked[mark])]
         if not used:
             return "."
         usual = self.table.separator == "," or not (
-            self.table.separator == ";" or matches(self.text, "[-+]?[0-9]{3}").any()
+            self.table.separator == ";" or matches(text_of(self.text), "[-+]?[0-9]{3}").any()
         )
         if set(used) != marks_elsewhere and (used != ["."] or "," in marks_elsewhere or not usual):
             self._refuse(
@@ -116,19 +122,28 @@ class _TextColumn:
         return used[0]
 
     def read(self, mark: str) -> Array:
-        self._refuse(
-            ~(self.missing | self.fits[mark]),
-            f"does not fit the decimal mark {mark!r}. Write the whole column with one decimal mark.",
-        )
-        text = self.text.mask(self.missing).str.replace(
-            f"[{_OTHER_MARK[mark]}{_GROUP_SPACES}]", "", regex=True
-        )
-        text = text.str.replace(",", ".").str.replace("−", "-")
-        return text.astype("float64[pyarrow]").to_numpy(dtype=np.float64, na_value=np.nan)
+        """Arrow reads plain numbers with a point, so any other cell is checked and rewritten as one."""
+        with suppress(pa.ArrowInvalid):
+            if mark == ".":
+                return _floats(self.text)
+        text = text_of(self.text)
+        is_other = ~matches(text, f"[-+]?{_PLAIN.format(mark=mark)}")
+        self._check(others := text[is_other], mark)
+        others = others.mask(is_missing(others)).str.replace("−", "-")
+        text[is_other] = others.str.replace(f"[{_OTHER_MARK[mark]}{_GROUP_SPACES}]", "", regex=True).array
+        return _floats(text if mark == "." else text.str.replace(",", "."))
 
-    def _refuse(self, rows: Mask, why: str) -> None:
-        if rows.any():
-            row = int(rows.argmax())
-            raise BadData(
-                f"{self.table.place(row)}: {quoted(self.text.iloc[row])} in column {quoted(self.name)} {why}"
-            )
+    def _check(self, text: pd.Series, mark: str) -> None:
+        unfit = text[~matches(text, f"{_NUMBER[mark]}|{MISSING.pattern}")]
+        self._refuse(
+            unfit[~matches(unfit, NUMBER.pattern)],
+            "is not a number. Write it as a plain number such as -1.5, or leave it empty to skip the row.",
+        )
+        self._refuse(
+            unfit, f"does not fit the decimal mark {mark!r}. Write the whole column with one decimal mark."
+        )
+
+    def _refuse(self, cells: pd.Series, why: str) -> None:
+        if len(cells):
+            place = self.table.place(cells.index[0])
+            raise BadData(f"{place}: {quoted(cells.iloc[0])} in column {quoted(self.name)} {why}")

@@ -36,7 +36,9 @@ def read_stamps(table: Table, column: int) -> Array:
     stored = table.columns[column]
     if stored.dtype.kind in "Mm":
         return _seconds(stored)
-    text = text_of(stored).str.slice(stop=_LONGEST_STAMP).str.replace(_FRACTION, r"\1.\2", regex=True)
+    text = text_of(stored).str.slice(stop=_LONGEST_STAMP)
+    if text.str.contains(",", regex=False).any():
+        text = text.str.replace(_FRACTION, r"\1.\2", regex=True)
     text = text.mask(is_missing(text))
     readings = _possible_readings(text)
     unread = [np.isnan(seconds) & text.notna().to_numpy() for seconds in readings]

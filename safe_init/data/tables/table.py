@@ -34,6 +34,10 @@ class ColumnRequest:
             if not present & {normalize_name(name), normalize_name(split_shift(name)[0])}
         ]
 
+    def could_be_in(self, line: str) -> bool:
+        """A quick test that every header passes, however it is split into names."""
+        return normalize_name(split_shift(self.required[0])[0]).split('"')[0] in normalize_name(line)
+
     def positions(self, header: Sequence[str]) -> list[int]:
         """Where in `header` the columns stand that a required name could mean."""
         wanted = {normalize_name(form) for name in self.required for form in (name, split_shift(name)[0])}

@@ -1,5 +1,7 @@
 """Excel workbooks. A sheet's cells become text, and are then read as those of a text file are."""
 
+import csv
+import io
 import zipfile
 from collections.abc import Iterator
 from contextlib import closing
@@ -12,14 +14,14 @@ from safe_init._util.text import listing, quoted
 from safe_init.data.limits import MAX_BYTES, MAX_ROWS, check_size
 from safe_init.data.npz import check_unpacked_size
 from safe_init.data.tables.cells import as_text
+from safe_init.data.tables.fields import split_lines
 from safe_init.data.tables.rows import (
     COMMENT_MARKS,
     HEADER_SEARCH_ROWS,
-    Row,
+    RowReader,
     is_by_position,
     no_header,
     numbered_header,
-    read_rows,
 )
 from safe_init.data.tables.table import ColumnRequest, Table
 from safe_init.errors import BadData
@@ -45,17 +47,18 @@ def read_workbook(path: Path, request: ColumnRequest) -> Table:
                 f"{path} has no sheet {quoted(request.sheet)}. Its sheets are {listing(list(sheets))}."
             )
         heads = {
-            title: [cells for _, cells in islice(_rows(path, sheet), HEADER_SEARCH_ROWS)]
+            title: list(islice(_rows(path, sheet), HEADER_SEARCH_ROWS))
             for title, sheet in sheets.items()
             if request.sheet in (None, title)
         }
         title, start, header = _find_header(path, heads, request)
+        text = io.StringIO()
         # A sheet's cells cannot slip into another column, so a row may have any length.
-        rows = (
-            (number, cells and (cells + [""] * len(header))[: len(header)])
-            for number, cells in islice(_rows(path, sheets[title]), start, None)
+        csv.writer(text, lineterminator="\n").writerows(
+            cells and (cells + [""] * len(header))[: len(header)] for cells in _rows(path, sheets[title])
         )
-        return read_rows(f"{path}, sheet {quoted(title)}", header, rows, request)
+    source = f"{path}, sheet {quoted(title)}"
+    return RowReader(source, header, request, None).read(split_lines(source, text.getvalue()).iloc[start:])
 
 
 def _find_header(
@@ -81,7 +84,7 @@ def _find_header(
     return title, start, header
 
 
-def _rows(path: Path, sheet: Any) -> Iterator[Row]:
+def _rows(path: Path, sheet: Any) -> Iterator[list[str]]:
     sheet.reset_dimensions()  # Many programs state a wrong size.
     n_cells = 0
     for number, row in enumerate(sheet.iter_rows(), start=1):
@@ -89,7 +92,7 @@ def _rows(path: Path, sheet: Any) -> Iterator[Row]:
         check_size(path, number, MAX_ROWS, "rows")
         check_size(path, n_cells, _MOST_CELLS, "cells on a sheet")
         cells = ["" if cell.value is None else _text(cell, sheet.parent.epoch) for cell in row]
-        yield number, cells if any(map(str.strip, cells)) else []
+        yield cells if any(map(str.strip, cells)) else []
 
 
 def _text(cell: Any, epoch: datetime) -> str:
@@ -98,7 +101,7 @@ def _text(cell: Any, epoch: datetime) -> str:
     is_count_of_days = cell.data_type == "n" and cell.has_style and cell.is_date
     if is_count_of_days and abs(cell.value) < (epoch - datetime.min).days:
         return str(epoch + timedelta(days=cell.value))  # A duration too: only differences matter.
-    return as_text(cell.value)
+    return " ".join(as_text(cell.value).splitlines())
 
 
 def _uncommented(cells: list[str]) -> list[str]:

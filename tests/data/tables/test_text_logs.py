@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from safe_init import BadData, read_log
-from safe_init.data.tables import rows, sources
+from safe_init.data.tables import sources
 
 CLEAN = "u,th\n0.5,-1.25\n-2,0.125\n1500,3e-05\n0.1,7\n"
 
@@ -233,8 +233,7 @@ def test_a_last_line_cut_short_is_skipped(read):
 
 
 @pytest.mark.parametrize("delimiter", [",", " ", "\t", ";"])
-def test_every_digit_survives(tmp_path, delimiter, monkeypatch):
-    monkeypatch.setattr(rows, "_BATCH", 64)
+def test_every_digit_survives(tmp_path, delimiter):
     rng = np.random.default_rng(0)
     values = rng.normal(size=(256, 2)) * 10.0 ** rng.integers(-30, 30, (256, 2))
     np.savetxt(tmp_path / "log.txt", values, delimiter=delimiter, header="u, th")
