@@ -17,20 +17,20 @@ from safe_init.data.tables.table import Table
 from safe_init.errors import BadData
 
 # What spreadsheets, loggers and C libraries write where they have no finite number.
-ERROR_VALUE = r"(?i:#(?:n/a|div/0!|value!|ref!|num!|name\?|null!))"
+ERROR_CODE = r"(?i:#(?:n/a|div/0!|value!|ref!|num!|name\?|null!))"
 MISSING = re.compile(
-    rf"(?i:|-+|\?|na|n/a|<na>|nat|null|none|[-+]?(?:nan|nan\(ind\)|inf|infinity))|{ERROR_VALUE}"
+    rf"(?i:|-+|\?|n/?a|<na>|nat|null|none|[-+]?(?:nan|nan\(ind\)|inf|infinity))|{ERROR_CODE}"
 )
 
 _OTHER_MARK = {".": ",", ",": "."}
-_PLAIN = r"(?:[0-9]+(?:[{mark}][0-9]*)?|[{mark}][0-9]+)(?:[eE][-+]?[0-9]+)?"
 _GROUP_SPACES = " '’\u00a0\u2009\u202f"
 
 
 def _number(mark: str) -> str:
     """The pattern of a number. No digit can match in two ways, so a long cell fails in linear time."""
+    plain = rf"(?:[0-9]+(?:[{mark}][0-9]*)?|[{mark}][0-9]+)(?:[eE][-+]?[0-9]+)?"
     grouped = rf"[1-9][0-9]{{0,2}}(?:[{_OTHER_MARK[mark]}{_GROUP_SPACES}][0-9]{{3}})+(?:[{mark}][0-9]*)?"
-    return rf"[-+−]?(?:{_PLAIN.format(mark=mark)}|{grouped})"
+    return rf"[-+−]?(?:{plain}|{grouped})"
 
 
 _NUMBER = {mark: _number(mark) for mark in _OTHER_MARK}
@@ -58,7 +58,7 @@ def text_of(column: pd.Series) -> pd.Series:
 
 def matches(text: pd.Series, pattern: str) -> Mask:
     """Which cells match the pattern in full."""
-    return np.array(pc.match_substring_regex(pa.array(text), f"^(?:{pattern})$"), dtype=bool)
+    return np.array(pc.match_substring_regex(pa.array(text), f"^(?s:{pattern})$"), dtype=bool)
 
 
 def is_missing(text: pd.Series) -> Mask:
@@ -127,21 +127,24 @@ class _TextColumn:
             if mark == ".":
                 return _floats(self.text)
         text = text_of(self.text)
-        is_other = ~matches(text, f"[-+]?{_PLAIN.format(mark=mark)}")
-        self._check(others := text[is_other], mark)
-        others = others.mask(is_missing(others)).str.replace("−", "-")
-        text[is_other] = others.str.replace(f"[{_OTHER_MARK[mark]}{_GROUP_SPACES}]", "", regex=True).array
-        return _floats(text if mark == "." else text.str.replace(",", "."))
+        # An empty cell and a dash sort before every number but those with a plus.
+        is_other = (text.str.lstrip("+-0123456789eE" + mark) != "") | (text < "-.")
+        if is_other.any():
+            self._check(others := text[is_other], mark)
+            others = others.mask(is_missing(others)).str.replace("−", "-")
+            text[is_other] = others.str.replace(f"[{_OTHER_MARK[mark]}{_GROUP_SPACES}]", "", regex=True).array
+        try:
+            return _floats(text if mark == "." else text.str.replace(",", "."))
+        except pa.ArrowInvalid:
+            self._check(text_of(self.text), mark)
+            raise
 
     def _check(self, text: pd.Series, mark: str) -> None:
         unfit = text[~matches(text, f"{_NUMBER[mark]}|{MISSING.pattern}")]
-        self._refuse(
-            unfit[~matches(unfit, NUMBER.pattern)],
-            "is not a number. Write it as a plain number such as -1.5, or leave it empty to skip the row.",
-        )
-        self._refuse(
-            unfit, f"does not fit the decimal mark {mark!r}. Write the whole column with one decimal mark."
-        )
+        fix = "Write it as a plain number such as -1.5, or leave it empty to skip the row."
+        self._refuse(unfit[~matches(unfit, NUMBER.pattern)], f"is not a number. {fix}")
+        fix = "Write the whole column with one decimal mark."
+        self._refuse(unfit, f"does not fit the decimal mark {mark!r}. {fix}")
 
     def _refuse(self, cells: pd.Series, why: str) -> None:
         if len(cells):

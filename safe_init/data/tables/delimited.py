@@ -1,12 +1,13 @@
 """CSV and other delimited text. The header is the line that holds the requested names, wherever it stands."""
 
+import re
 from collections.abc import Iterable, Iterator
 from itertools import chain, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
 from safe_init.data.tables.cells import NUMBER
-from safe_init.data.tables.fields import split_line, split_lines
+from safe_init.data.tables.fields import LONGEST_LINE, split_line, split_lines
 from safe_init.data.tables.rows import (
     COMMENT_MARKS,
     HEADER_SEARCH_ROWS,
@@ -19,8 +20,8 @@ from safe_init.data.tables.rows import (
 from safe_init.data.tables.table import ColumnRequest, Table
 
 _SEPARATORS = (",", ";", "\t", "|", " ")
+_PIECE = LONGEST_LINE  # Characters that are read at one time. The header must be in the first piece.
 _TRIAL_ROWS = 50  # The rows below a header on which each separator is tried.
-_HEAD_LENGTH = 1_000_000  # The search for a header stops after this many characters, and so stays quick.
 
 
 class _Layout(NamedTuple):
@@ -34,15 +35,15 @@ def read_delimited(path: Path, request: ColumnRequest) -> Table:
     """The requested columns of a text file."""
     # A byte that is not UTF-8 becomes an escape such as \xb0. That is no number and equals no other text, so
     # it cannot be misread, and it does no harm in a title or an unused column. Joined files have a BOM each.
-    text = path.read_text(encoding="utf-8", errors="backslashreplace").replace("\ufeff", "")
-    lines = split_lines(str(path), text)
-    head = lines.iloc[: HEADER_SEARCH_ROWS + _TRIAL_ROWS]
-    head = head[head.str.len().cumsum() <= _HEAD_LENGTH].tolist()
-    start, header, separator, may_end_early = _find_layout(str(path), head, request)
-    if '"' in text:  # pyarrow takes a quote as one only at the very start of a field.
-        lines = lines.str.lstrip(" ").str.replace(f'[{separator}] +"', f'{separator}"', regex=True)
-    del text
-    return RowReader(str(path), header, request, separator).read(lines.iloc[start:], may_end_early)
+    with open(path, encoding="utf-8", errors="backslashreplace") as file:
+        pieces = iter(lambda: (file.read(_PIECE) + file.readline(_PIECE)).replace("\ufeff", ""), "")
+        source, first = str(path), next(pieces, "")
+        head = split_lines(source, [first]).iloc[: HEADER_SEARCH_ROWS + _TRIAL_ROWS].tolist()
+        start, header, separator, may_end_early = _find_layout(source, head, request)
+        # pyarrow takes a quote as one only at the very start of a field.
+        padded = re.compile(f' (?<![^{separator.strip(" ")}\n] ) *"')
+        lines = split_lines(source, (padded.sub('"', s) if '"' in s else s for s in chain([first], pieces)))
+    return RowReader(source, header, request, separator).read(lines.iloc[start:], may_end_early)
 
 
 def _find_layout(source: str, head: list[str], request: ColumnRequest) -> _Layout:
@@ -62,15 +63,15 @@ def _find_layout(source: str, head: list[str], request: ColumnRequest) -> _Layou
     if not found:
         raise no_header(source, request, chain.from_iterable(map(_splits, head[:HEADER_SEARCH_ROWS])))
     for (line, headers), (end, repeats) in pairwise([*found, (len(head) + 1, [])]):
-        below = [text for text in head[line : end - 1] if text.strip()][:_TRIAL_ROWS]
+        is_repeated = any(header in repeats for header in headers)
+        below = [text for text in head[line : None if is_repeated else end - 1] if text.strip()][:_TRIAL_ROWS]
         layouts = [
             _Layout(line, header, separator, _has_one_heading_a_column(head[line - 1], header, separator))
             for separator in _SEPARATORS
             for header in headers
         ]
         best = max(layouts, key=lambda layout: _score(request, below, layout))
-        two_rows = 2 * len(request.positions(best.header))
-        if best.header in repeats or _score(request, below, best)[0] >= two_rows:
+        if is_repeated or _score(request, below, best)[0] >= 2 * len(request.positions(best.header)):
             break
     return best
 
@@ -114,8 +115,9 @@ def _score(request: ColumnRequest, lines: list[str], layout: _Layout) -> tuple[i
     """How many numbers stand under the requested names; then, for the error, how many there are at all."""
     required = request.positions(layout.header)
     rows = [split_line(line, layout.separator) for line in lines]
-    least = required[-1] + 1 if layout.may_end_early else filled_width(layout.header)
-    whole = [row for row in rows if least <= len(row) and filled_width(row) <= len(layout.header)]
+    width = filled_width(layout.header)
+    enough = [row for row in rows if len(row) >= (required[-1] + 1 if layout.may_end_early else width)]
+    whole = [row for row in enough if filled_width(row) <= width or len(row) == len(layout.header)]
     return _count_numbers(row[i] for row in whole for i in required), _count_numbers(chain(*rows))
 
 

@@ -2,10 +2,10 @@
 
 import csv
 from collections import defaultdict
+from collections.abc import Iterable
 from contextlib import suppress
 from itertools import pairwise
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,21 +14,22 @@ from pyarrow.csv import ConvertOptions, InvalidRow, ParseOptions, ReadOptions, r
 from safe_init.data.limits import MAX_ROWS, check_size
 from safe_init.errors import BadData
 
-_LONGEST_LINE = 1_000_000
+LONGEST_LINE = 1_000_000
 _MOST_LINES = 3 * MAX_ROWS  # With the empty ones.
 _TEXT = pa.large_string()
+_UNCHECKED = {"check_utf8": False, "include_missing_columns": True}
 
 
-def split_lines(source: str, text: str) -> pd.Series:
-    """The lines of a text, with their numbers as the index."""
-    lines = pc.split_pattern(pa.array([text], _TEXT), "\n", max_splits=_MOST_LINES).flatten()
-    check_size(source, len(lines), _MOST_LINES, "lines")
-    if (is_long := np.asarray(pc.utf8_length(lines)) >= _LONGEST_LINE).any():
-        raise BadData(
-            f"{source}, line {is_long.argmax() + 1} has {_LONGEST_LINE:,} characters or more, which is the "
-            "limit. A log has one line for each sample."
-        )
-    return pd.Series(lines, range(1, len(lines) + 1), "string[pyarrow]")
+def split_lines(source: str, pieces: Iterable[str]) -> pd.Series:
+    """The lines of a text that comes in pieces of whole lines, with their numbers as the index."""
+    chunks, count = [pa.array([], _TEXT)], 0
+    for piece in pieces:
+        chunks.append(pc.split_pattern(pa.array([piece.removesuffix("\n")], _TEXT), "\n").flatten())
+        check_size(source, count := count + len(chunks[-1]), _MOST_LINES, "lines")
+        if len(chunks[-1][-1].as_py()) >= LONGEST_LINE:  # No piece is long enough to hide one further up.
+            limit = f"{LONGEST_LINE:,} characters or more, which is the limit"
+            raise BadData(f"{source}, line {count} has {limit}. A log has one line for each sample.")
+    return pd.Series(pa.concat_arrays(chunks), range(1, count + 1), "string[pyarrow]")
 
 
 def split_line(line: str, separator: str) -> list[str]:
@@ -41,7 +42,7 @@ def split_line(line: str, separator: str) -> list[str]:
 
 def split_fields(source: str, lines: pd.Series, separator: str, kept: list[int], width: int) -> pd.DataFrame:
     """For each line, the `kept` fields, how many there are as "width", and the line itself as "text"."""
-    check_size(source, len(lines), MAX_ROWS, "rows")
+    check_size(source, len(lines) - 1, MAX_ROWS, "rows")  # One may be a row of units.
     if separator == " ":
         words = pc.ascii_split_whitespace(pa.array(lines.str.strip()))
         lines = pd.Series(pc.binary_join(words, pa.scalar(" ", _TEXT)), lines.index, lines.dtype)
@@ -71,14 +72,14 @@ def _parse(lines: pd.Series, separator: str, kept: list[int], width: int) -> tup
         # Rows are numbered only on one thread. In a single block, a stray quote can run on to the end.
         ReadOptions(column_names=names, use_threads=False, block_size=len(text) + 1),
         ParseOptions(delimiter=separator, newlines_in_values=True, invalid_row_handler=set_aside),
-        ConvertOptions(column_types=types, include_columns=list(types), include_missing_columns=True),
+        ConvertOptions(column_types=types, include_columns=list(types), **_UNCHECKED),
     )
     rows = table.to_pandas(types_mapper=lambda _: lines.dtype)
     return rows.set_axis(kept, axis=1).assign(width=width), others
 
 
 def _join_notes(source: str, lines: pd.Series, separator: str, width: int) -> pd.Series:
-    """Puts a quoted note that spans lines on one. A note that holds a whole row comes from a stray quote."""
+    """Joins the lines that a quoted note spans. A note that holds a whole row comes from a stray quote."""
     reader = csv.reader(texts := lines.tolist(), delimiter=separator)
     starts = [0]
     try:
@@ -89,5 +90,5 @@ def _join_notes(source: str, lines: pd.Series, separator: str, width: int) -> pd
     except csv.Error as error:
         why = f'{error}. A stray quote (") does that: close or remove it.'
         raise BadData(f"{source}, line {lines.index[starts[-1]]}: {why}") from error
-    joined = [" ".join(texts[start:end]) for start, end in pairwise(starts)]
+    joined = ["\n".join(texts[start:end]) for start, end in pairwise(starts)]
     return pd.Series(joined, lines.index[starts[:-1]], lines.dtype)

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from safe_init._util.arrays import Mask
 from safe_init._util.text import listing, quoted
-from safe_init.data.tables.cells import ERROR_VALUE, MISSING, NUMBER, matches
+from safe_init.data.tables.cells import ERROR_CODE, MISSING, NUMBER, matches
 from safe_init.data.tables.fields import split_fields, split_line
 from safe_init.data.tables.names import normalize_name
 from safe_init.data.tables.table import ColumnRequest, Table
@@ -89,8 +89,8 @@ class RowReader:
     def read(self, lines: pd.Series, may_end_early: bool = False) -> Table:
         """`may_end_early` says that each heading is surely one column's, so the last may have no field."""
         is_empty = lines.str.lstrip(_SPACES if self.separator == "\t" else _SPACES + "\t") == ""
-        lines, units = self._below_units(lines[~is_empty])
-        rows = split_fields(self.source, lines, self.separator, self.kept, len(self.header))
+        rows = split_fields(self.source, lines[~is_empty], self.separator, self.kept, len(self.header))
+        rows, units = self._below_units(rows)
         samples = rows[~(is_layout := self._is_layout(rows))]
         if len(rows) and samples.empty:
             raise BadData(f"{self.source} has no rows of data. Rows that start with # or % are comments.")
@@ -107,24 +107,25 @@ class RowReader:
     def _cells(self, lines: pd.Series) -> Iterator[tuple[int, list[str]]]:
         return ((number, split_line(line, self.separator)) for number, line in lines.items())
 
-    def _below_units(self, lines: pd.Series) -> tuple[pd.Series, dict[int, str]]:
-        """The lines from the first with a number, below any rules or units; and the kept columns' units."""
+    def _below_units(self, rows: pd.DataFrame) -> tuple[pd.DataFrame, dict[int, str]]:
+        """The rows from the first with a number, below any rules or units; and the kept columns' units."""
         units: dict[int, str] = {}
-        for line, cells in self._cells(lines):
+        for line, cells in self._cells(rows["text"]):
             # An oscilloscope puts its settings beside the units, under headings that have no other field.
             if not units and len(cells) > self.kept[-1] and all(_is_word(cells[i]) for i in self.required):
                 units = dict(enumerate(cells[i] for i in self.kept))
             elif any(map(_VALUE.match, cells)):
-                return lines.loc[line:], units
-        return lines.iloc[:0], units
+                return rows.loc[line:], units
+        return rows.iloc[:0], units
 
     def _is_layout(self, rows: pd.DataFrame) -> Mask:
         """Which rows are a comment, bare separators, a line of words, or the header again."""
         text, is_short = rows["text"], rows["width"].to_numpy() < self.width
         pad = '[ "]*' if self.separator == "\t" else '[ "\t]*'
         start, end = f"(?:.*[{self.separator}])?{pad}", f"{pad}(?:[{self.separator}].*)?"
-        found = matches(text, f'{pad}[{COMMENT_MARKS}].*|[{_SPACES}\t"{self.separator}]*')
-        found[found] = ~matches(text[found], pad + ERROR_VALUE + end)
+        found = ~text.between("-", ":").to_numpy(dtype=bool)  # A quick test: these start as no number does.
+        found[found] = matches(text[found], f'{pad}[{COMMENT_MARKS}].*|[{_SPACES}\t"{self.separator}]*')
+        found[found] = ~matches(text[found], pad + ERROR_CODE + end)
         found[is_short] |= ~matches(text[is_short], f"{pad}[-0-9].*|{start}(?:{NUMBER.pattern}){end}")
         self._refuse_new_order(text[found].drop_duplicates())
         headers = rows
@@ -159,8 +160,8 @@ class RowReader:
         if may_end_early and (widths < needed).sum() > most:
             needed = max(self.kept[-1] + 1, widths.quantile(_MOST_SHORT_ROWS, interpolation="lower"))
             for line, cells in self._cells(samples["text"][widths > needed]):
-                while any(map(NUMBER.fullmatch, cells[needed:])):
-                    needed, fix = needed + 1, f"as line {line} has"
+                while any(map(NUMBER.fullmatch, cells[needed : self.width])):
+                    needed, fix = needed + 1, f"as line {line} has" if len(cells) >= self.width else fix
         if len(short := samples["text"][widths < needed]) > most:
             raise self._misfit(*next(self._cells(short)), f"Give every row one field for each name, {fix}.")
         return needed

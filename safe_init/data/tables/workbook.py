@@ -1,7 +1,5 @@
 """Excel workbooks. A sheet's cells become text, and are then read as those of a text file are."""
 
-import csv
-import io
 import zipfile
 from collections.abc import Iterator
 from contextlib import closing
@@ -10,11 +8,12 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from safe_init._util.text import listing, quoted
 from safe_init.data.limits import MAX_BYTES, MAX_ROWS, check_size
 from safe_init.data.npz import check_unpacked_size
 from safe_init.data.tables.cells import as_text
-from safe_init.data.tables.fields import split_lines
 from safe_init.data.tables.rows import (
     COMMENT_MARKS,
     HEADER_SEARCH_ROWS,
@@ -52,13 +51,15 @@ def read_workbook(path: Path, request: ColumnRequest) -> Table:
             if request.sheet in (None, title)
         }
         title, start, header = _find_header(path, heads, request)
-        text = io.StringIO()
-        # A sheet's cells cannot slip into another column, so a row may have any length.
-        csv.writer(text, lineterminator="\n").writerows(
-            cells and (cells + [""] * len(header))[: len(header)] for cells in _rows(path, sheets[title])
-        )
-    source = f"{path}, sheet {quoted(title)}"
-    return RowReader(source, header, request, None).read(split_lines(source, text.getvalue()).iloc[start:])
+        lines = [_line(cells, len(header)) for cells in _rows(path, sheets[title])]
+    numbered = pd.Series(lines, range(1, len(lines) + 1), "string[pyarrow]")
+    return RowReader(f"{path}, sheet {quoted(title)}", header, request, None).read(numbered.iloc[start:])
+
+
+def _line(cells: list[str], width: int) -> str:
+    """A row as a line of CSV. A sheet's cells cannot slip into another column, so it may have any length."""
+    padded = cells and (cells + [""] * width)[:width]
+    return ",".join('"' + cell.replace('"', '""') + '"' for cell in padded)
 
 
 def _find_header(
@@ -67,7 +68,8 @@ def _find_header(
     """The sheet's title, how many rows stand above its data, and its columns' names."""
     found = {}
     for title, head in heads.items():
-        for row, cells in enumerate(map(_uncommented, head), start=1):
+        for row, cells in enumerate(head, start=1):
+            cells = [cell.lstrip(COMMENT_MARKS) for cell in cells[:1]] + cells[1:]
             if not request.missing_from(cells):
                 found[title] = (row, cells + [""] * (max(map(len, head)) - len(cells)))
                 break
@@ -86,12 +88,13 @@ def _find_header(
 
 def _rows(path: Path, sheet: Any) -> Iterator[list[str]]:
     sheet.reset_dimensions()  # Many programs state a wrong size.
-    n_cells = 0
+    n_cells = size = 0
     for number, row in enumerate(sheet.iter_rows(), start=1):
         n_cells += len(row)
         check_size(path, number, MAX_ROWS, "rows")
         check_size(path, n_cells, _MOST_CELLS, "cells on a sheet")
         cells = ["" if cell.value is None else _text(cell, sheet.parent.epoch) for cell in row]
+        check_size(path, size := size + sum(map(len, cells)), MAX_BYTES, "bytes when unpacked")
         yield cells if any(map(str.strip, cells)) else []
 
 
@@ -101,8 +104,4 @@ def _text(cell: Any, epoch: datetime) -> str:
     is_count_of_days = cell.data_type == "n" and cell.has_style and cell.is_date
     if is_count_of_days and abs(cell.value) < (epoch - datetime.min).days:
         return str(epoch + timedelta(days=cell.value))  # A duration too: only differences matter.
-    return " ".join(as_text(cell.value).splitlines())
-
-
-def _uncommented(cells: list[str]) -> list[str]:
-    return [cell.lstrip(COMMENT_MARKS) for cell in cells[:1]] + cells[1:]
+    return as_text(cell.value)
