@@ -125,6 +125,7 @@ class _TextColumn:
         """Arrow reads plain numbers with a point, so any other cell is checked and rewritten as one."""
         with suppress(pa.ArrowInvalid):
             if mark == ".":
+                _floats(self.text.iloc[:100])  # Arrow is slow to give up on a whole column.
                 return _floats(self.text)
         text = text_of(self.text)
         # An empty cell and a dash sort before every number but those with a plus.

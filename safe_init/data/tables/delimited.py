@@ -20,7 +20,6 @@ from safe_init.data.tables.rows import (
 from safe_init.data.tables.table import ColumnRequest, Table
 
 _SEPARATORS = (",", ";", "\t", "|", " ")
-_PIECE = LONGEST_LINE  # Characters that are read at one time. The header must be in the first piece.
 _TRIAL_ROWS = 50  # The rows below a header on which each separator is tried.
 
 
@@ -34,10 +33,11 @@ class _Layout(NamedTuple):
 def read_delimited(path: Path, request: ColumnRequest) -> Table:
     """The requested columns of a text file."""
     # A byte that is not UTF-8 becomes an escape such as \xb0. That is no number and equals no other text, so
-    # it cannot be misread, and it does no harm in a title or an unused column. Joined files have a BOM each.
+    # it cannot be misread, and it does no harm in a title or an unused column.
     with open(path, encoding="utf-8", errors="backslashreplace") as file:
-        pieces = iter(lambda: (file.read(_PIECE) + file.readline(_PIECE)).replace("\ufeff", ""), "")
-        source, first = str(path), next(pieces, "")
+        blocks = iter(lambda: file.read(LONGEST_LINE) + file.readline(LONGEST_LINE), "")
+        pieces = (block.replace("\ufeff", "") for block in blocks)  # Files joined end to end have a BOM each.
+        source, first = str(path), next(pieces, "")  # Only this is searched for the header.
         head = split_lines(source, [first]).iloc[: HEADER_SEARCH_ROWS + _TRIAL_ROWS].tolist()
         start, header, separator, may_end_early = _find_layout(source, head, request)
         # pyarrow takes a quote as one only at the very start of a field.

@@ -24,7 +24,7 @@ HEADER_SEARCH_ROWS = 1000
 COMMENT_MARKS = "#%"
 
 _VALUE = re.compile(rf"(?!1/)(?:{NUMBER.pattern})|(?i:nan$)")  # 1/s is a unit.
-_SPACES = " \f\u00a0"
+_SPACES = "".join(c for c in map(chr, range(0x3001)) if c.isspace() and c != "\t")  # A tab may separate.
 _MOST_SHORT_ROWS = 0.05  # A few rows that lost a field are a logger's hiccups; more are a wrong layout.
 _SUMMARIES = {"total", "totals", "grand total", "sum", "average", "mean"}
 
@@ -73,10 +73,6 @@ def filled_width(cells: Sequence[str]) -> int:
     return next((i for i in range(len(cells), 0, -1) if cells[i - 1].strip()), 0)
 
 
-def _is_word(text: str) -> bool:
-    return not (_VALUE.match(text) or MISSING.fullmatch(text))
-
-
 class RowReader:
     """Finds the samples among lines of text. A sheet has no `separator`: its rows are written with commas."""
 
@@ -112,7 +108,8 @@ class RowReader:
         units: dict[int, str] = {}
         for line, cells in self._cells(rows["text"]):
             # An oscilloscope puts its settings beside the units, under headings that have no other field.
-            if not units and len(cells) > self.kept[-1] and all(_is_word(cells[i]) for i in self.required):
+            required = [cells[i] for i in self.required] if len(cells) > self.kept[-1] else [""]
+            if not units and not any(_VALUE.match(cell) or MISSING.fullmatch(cell) for cell in required):
                 units = dict(enumerate(cells[i] for i in self.kept))
             elif any(map(_VALUE.match, cells)):
                 return rows.loc[line:], units

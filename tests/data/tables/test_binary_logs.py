@@ -61,9 +61,17 @@ def test_formats(tmp_path, name):
     assert archive.dt == 0.5
 
 
-@pytest.mark.parametrize("dtype", [object, str, "Float64", "category", "float64[pyarrow]"])
+@pytest.mark.parametrize("dtype", [object, str, "string[python]", "Float64", "category", "float64[pyarrow]"])
 def test_types_of_column(dtype):
     assert_same(read_log(FRAME.astype(dtype), state=["a", "b"], action="u"))
+
+
+@pytest.mark.parametrize("dtype", [object, "string[python]", "string[pyarrow]"])
+def test_a_frame_of_text_is_left_as_it_was(dtype):
+    frame = pd.DataFrame({"x": ["1 000", "2", None, "-", "5"], "u": ["0,5"] * 5}, dtype=dtype)
+    before = frame.copy()
+    assert read_log(frame, state="x", action="u").x.tolist() == [[1000]]
+    pd.testing.assert_frame_equal(frame, before)
 
 
 @pytest.mark.parametrize("state", ["obs", ["obs[0]", "obs[1]"]])
@@ -104,6 +112,13 @@ def test_a_sheet_as_people_fill_it(tmp_path):
     archive = read_log(workbook(tmp_path / "log.xlsx", data=rows), state="th", action="u")
     assert archive.x_next.ravel().tolist() == [0.5, 950, 1.002]
     assert archive.u.ravel().tolist() == [1, 2, 3]
+
+
+def test_a_sheet_whose_cells_hold_commas_quotes_and_line_breaks(tmp_path):
+    rows = [["note", "u\n(V)", "th"], ['a, "b",\n1,2,3', 1, 2], ['"', 3, 4]]
+    assert read_log(workbook(tmp_path / "a.xlsx", data=rows), state="th", action="u (V)").x_next.item() == 4
+    with pytest.raises(BadData, match="row 4: 'x'"):
+        read_log(workbook(tmp_path / "b.xlsx", data=[*rows, ["", 5, "x"]]), state="th", action="u (V)")
 
 
 def test_a_number_that_excel_turned_into_a_date(tmp_path):

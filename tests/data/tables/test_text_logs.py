@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from safe_init import BadData, read_log
-from safe_init.data.tables import sources
+from safe_init.data.tables import fields, sources
 
 CLEAN = "u,th\n0.5,-1.25\n-2,0.125\n1500,3e-05\n0.1,7\n"
 
@@ -61,11 +61,15 @@ SAME = {
     "trailing separators": each_line(lambda line: line + ","),
     "trailing separators below the header only": CLEAN.replace("\n", ",\n").replace(",\n", "\n", 1),
     "empty rows": CLEAN.replace("\n", "\n\n  \n"),
+    "rows of other white space": CLEAN.replace(",", " ").replace("\n", "\n\u3000\v\n"),
+    "header twice": "u;th\n" + CLEAN.replace(",", ";"),
+    "spaces before quotes": each_line(lambda line: ' "a, b", ' + line.replace(",", ', "') + '"'),
     "bare separators at the end": CLEAN + ",\n,\n",
     "footer": CLEAN + "END\n# closed, 4 rows\n",
     "index column": "".join(f"{i or ''},{line}\n" for i, line in enumerate(CLEAN.splitlines())),
     "index column named #": "".join(f"{i or '#'},{line}\n" for i, line in enumerate(CLEAN.splitlines())),
     "notes": each_line(lambda line: line + ',"two\nlines"').replace('"two\nlines"', "note", 1),
+    "a note before the numbers": each_line(lambda line: '"a\n\n# b",' + line).replace('"a\n\n# b"', "n", 1),
     "a last heading with no field": CLEAN.replace("u,th", "u,th,Comment"),
     "a last heading with one field": CLEAN.replace("u,th", "u,th,Comment").replace("0.125", "0.125,lid open"),
     "LabVIEW": "LabVIEW Measurement\t\nChannels\t2\t\t\n***End_of_Header***\t\t\t\n"
@@ -99,6 +103,9 @@ REFUSED = {
     "u,th\n1,2V\n3,4\n5,6\n": "line 2: '2V'",
     "u,th\n1,2\n3,(4)\n": r"line 3: '\(4\)'",
     "u,th\n1,2\n3,4-\n": "line 3: '4-'",
+    "u;th\n1;0,5\n3;4e\n": "line 3: '4e'",
+    'u,th\n1,2\n3,"1\n500"\n': "line 3.*not a number",
+    'u,th,note\n1,2,"a\n\nb"\n# c\n3,x,\n': "line 6: 'x'",
     "u,th\n1,2\n3,1_0\n": "line 3: '1_0'",
     "u,th\n0,5,1,5\n0,25,1,75\n": "line 2 has 4 fields.*decimal commas",
     "u,th,v\n1,2\n3,4\n5,6,7\n": "line 2 has 2 fields",
@@ -215,7 +222,7 @@ def test_a_missing_value_is_never_bridged(read, cell):
     assert archive.skipped == 2
 
 
-@pytest.mark.parametrize("line", ["# paused", "#3,0", ",", "th,u", "restarted", "3"])
+@pytest.mark.parametrize("line", ["# paused", "#3,0", ",", "th,u", '\ufeff"th","u"', "restarted", "3"])
 def test_an_interruption_is_never_bridged(read, line):
     archive = read(f"th,u\n1,0\n2,0\n{line}\n4,0\n5,0\n")
     assert (archive.x_next - archive.x).ravel().tolist() == [1, 1]
@@ -239,6 +246,30 @@ def test_every_digit_survives(tmp_path, delimiter):
     np.savetxt(tmp_path / "log.txt", values, delimiter=delimiter, header="u, th")
     archive = read_log(tmp_path / "log.txt", state=["th"], action=["u"])
     np.testing.assert_array_equal(np.hstack([archive.u, archive.x]), values[:-1])
+
+
+def test_a_long_file_with_a_little_of_everything(read):
+    lines = [f"{k},{k},ok" for k in range(150_000)]
+    lines[30_000] += ",,"
+    lines[60_000] = "# lost"
+    lines[90_000] = '90000,90000, "two, or\nthree lines"'
+    lines[120_000] = "120000,ok"
+    lines[140_000] = "NA,0,ok"
+    text = "th,u,note\r\n" + "\r\n".join(lines)
+    starts = np.setdiff1d(range(149_999), [k - i for k in (60_000, 120_000, 140_000) for i in (0, 1)])
+    archive = read(text)
+    np.testing.assert_array_equal(
+        np.c_[archive.x, archive.u, archive.x_next - 1], np.c_[starts, starts, starts]
+    )
+    with pytest.raises(BadData, match="line 150003: 'x'"):
+        read(text + "\r\nx,0,ok")
+
+
+@pytest.mark.parametrize(("limit", "line"), [("MAX_ROWS", "1,2\n"), ("_MOST_LINES", "\n")])
+def test_too_many_lines_are_refused(read, monkeypatch, limit, line):
+    monkeypatch.setattr(fields, limit, 20)
+    with pytest.raises(BadData, match="more than 20 "):
+        read(CLEAN + line * 20)
 
 
 def test_a_huge_file_is_refused_unread(tmp_path):
