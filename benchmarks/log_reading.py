@@ -1,6 +1,7 @@
 """How long `read_log` takes, beside a library that reads the same file without any check.
 
 `python benchmarks/log_reading.py [WORD ...] [--scale 0.1]` runs the cases whose names hold one of the words.
+Times are the best of three calls. "first" is the ratio of the first calls, which also pay for fresh memory.
 """
 
 import argparse
@@ -21,6 +22,7 @@ from scipy.io import loadmat, savemat
 from safe_init import read_log
 
 REPEATS = 3
+POOLS: list[pyarrow.MemoryPool] = []  # A pool must outlive whatever was allocated from it.
 
 
 class Case(NamedTuple):
@@ -100,15 +102,12 @@ def peak_megabytes(work: Callable[[], object]) -> float:
     return (peak + pool.max_memory()) / 1e6
 
 
-POOLS: list[pyarrow.MemoryPool] = []  # A pool must outlive whatever was allocated from it.
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("words", nargs="*", default=[""])
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies the number of rows")
     arguments = parser.parse_args()
-    print(f"{'case':<28}{'rows':>10}{'read_log':>10}{'peer':>10}{'ratio':>7}{'peak MB':>9}")
+    print(f"{'case':<28}{'rows':>10}{'read_log':>10}{'peer':>10}{'ratio':>7}{'first':>7}{'peak MB':>9}")
     for name, case in CASES.items():
         if not any(word in name for word in arguments.words):
             continue
@@ -119,7 +118,8 @@ def main() -> None:
             runs = [(seconds(read), seconds(partial(case.peer, path))) for _ in range(REPEATS)]
             ours, peer = np.min(runs, axis=0)
             peak = peak_megabytes(read)
-        print(f"{name:<28}{rows:>10,}{ours:>9.3f}s{peer:>9.3f}s{ours / peer:>7.1f}{peak:>9.0f}")
+        ratios = f"{ours / peer:>7.1f}{runs[0][0] / runs[0][1]:>7.1f}"
+        print(f"{name:<28}{rows:>10,}{ours:>9.3f}s{peer:>9.3f}s{ratios}{peak:>9.0f}")
 
 
 if __name__ == "__main__":

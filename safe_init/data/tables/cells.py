@@ -77,7 +77,7 @@ def read_numbers(table: Table, columns: Iterable[int], decimal: str | None) -> d
             array = texts[i].read(decimal or texts[i].mark or texts[i].infer_mark(marks))
         else:
             array = column.to_numpy(dtype=np.float64, na_value=np.nan)
-        values[i] = np.where(np.isfinite(array), array, np.nan)
+        values[i] = np.where(np.isinf(array), np.nan, array) if np.isinf(array).any() else array
     return values
 
 
