@@ -2,21 +2,24 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from decimal import Decimal
 from numbers import Integral, Real
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from safe_init._util.arrays import Array, Mask
 from safe_init._util.text import quoted
 from safe_init.data.tables.table import Table
 from safe_init.errors import BadData
 
-# What loggers, spreadsheets and C libraries write where they have no finite number.
+# What spreadsheets, loggers and C libraries write where they have no finite number.
+ERROR_CODE = r"(?i:#(?:n/a|div/0!|value!|ref!|num!|name\?|null!))"
 MISSING = re.compile(
-    r"(?i:|-+|\?|na|n/a|<na>|nat|null|none|[-+]?(?:nan|nan\(ind\)|inf|infinity)"
-    r"|#(?:n/a|div/0!|value!|ref!|num!|name\?|null!))"
+    rf"(?i:|-+|\?|n/?a|<na>|nat|null|none|[-+]?(?:nan|nan\(ind\)|inf|infinity))|{ERROR_CODE}"
 )
 
 _OTHER_MARK = {".": ",", ",": "."}
@@ -55,7 +58,7 @@ def text_of(column: pd.Series) -> pd.Series:
 
 def matches(text: pd.Series, pattern: str) -> Mask:
     """Which cells match the pattern in full."""
-    return text.str.fullmatch(f"(?:{pattern})").to_numpy(dtype=bool)
+    return np.array(pc.match_substring_regex(pa.array(text), f"^(?s:{pattern})$"), dtype=bool)
 
 
 def is_missing(text: pd.Series) -> Mask:
@@ -74,8 +77,18 @@ def read_numbers(table: Table, columns: Iterable[int], decimal: str | None) -> d
             array = texts[i].read(decimal or texts[i].mark or texts[i].infer_mark(marks))
         else:
             array = column.to_numpy(dtype=np.float64, na_value=np.nan)
-        values[i] = np.where(np.isfinite(array), array, np.nan)
+        values[i] = np.where(np.isinf(array), np.nan, array) if np.isinf(array).any() else array
     return values
+
+
+def _floats(text: pd.Series) -> Array:
+    return np.asarray(pa.array(text).cast(pa.float64()))
+
+
+def _shown_mark(text: pd.Series) -> str | None:
+    """The decimal mark that most cells show by themselves, as 0,5 does and 1,234 does not."""
+    points, commas = (matches(text, pattern) for pattern in _NUMBER.values())
+    return None if (points == commas).all() else "." if points.sum() >= commas.sum() else ","
 
 
 class _TextColumn:
@@ -83,29 +96,22 @@ class _TextColumn:
 
     def __init__(self, table: Table, column: int) -> None:
         self.table, self.name = table, table.names[column]
-        self.text = text_of(table.columns[column])
-        self.fits = {mark: matches(self.text, pattern) for mark, pattern in _NUMBER.items()}
-        self.missing = is_missing(self.text)
-        self._refuse(
-            ~(self.missing | self.fits["."] | self.fits[","]),
-            "is not a number. Write it as a plain number such as -1.5, or leave it empty to skip the row.",
-        )
-        # The mark that this column shows by itself, as 0,5 does and 1,234 does not.
-        shown = {
-            mark: int((self.fits[mark] & ~self.fits[other]).sum()) for mark, other in _OTHER_MARK.items()
-        }
-        self.mark = max(shown, key=shown.__getitem__) if any(shown.values()) else None
+        cells = table.columns[column]
+        self.text = cells if isinstance(cells.dtype, pd.StringDtype) else text_of(cells)
+        self.mark = _shown_mark(text_of(self.text.iloc[:1000]))
+        if self.mark is None:
+            self.marked = text_of(self.text[self.text.str.lstrip(" +-0123456789") != ""].drop_duplicates())
+            self.mark = _shown_mark(self.marked)
 
     def infer_mark(self, marks_elsewhere: set[str | None]) -> str:
         """The decimal mark of a column in which every mark could also stand between thousands."""
-        marked = {
-            mark: self.text.str.contains(mark, regex=False).to_numpy(dtype=bool) for mark in _OTHER_MARK
-        }
-        used = [mark for mark in marked if marked[mark].any()]
+        self._check(self.marked, ".")
+        marked = {mark: self.marked[self.marked.str.contains(mark, regex=False)] for mark in _OTHER_MARK}
+        used = [mark for mark in marked if len(marked[mark])]
         if not used:
             return "."
         usual = self.table.separator == "," or not (
-            self.table.separator == ";" or matches(self.text, "[-+]?[0-9]{3}").any()
+            self.table.separator == ";" or matches(text_of(self.text), "[-+]?[0-9]{3}").any()
         )
         if set(used) != marks_elsewhere and (used != ["."] or "," in marks_elsewhere or not usual):
             self._refuse(
@@ -116,19 +122,32 @@ class _TextColumn:
         return used[0]
 
     def read(self, mark: str) -> Array:
-        self._refuse(
-            ~(self.missing | self.fits[mark]),
-            f"does not fit the decimal mark {mark!r}. Write the whole column with one decimal mark.",
-        )
-        text = self.text.mask(self.missing).str.replace(
-            f"[{_OTHER_MARK[mark]}{_GROUP_SPACES}]", "", regex=True
-        )
-        text = text.str.replace(",", ".").str.replace("−", "-")
-        return text.astype("float64[pyarrow]").to_numpy(dtype=np.float64, na_value=np.nan)
+        """Arrow reads plain numbers with a point, so any other cell is checked and rewritten as one."""
+        with suppress(pa.ArrowInvalid):
+            if mark == ".":
+                _floats(self.text.iloc[:100])  # Arrow is slow to give up on a whole column.
+                return _floats(self.text)
+        text = text_of(self.text)
+        # An empty cell and a dash sort before every number but those with a plus.
+        is_other = (text.str.lstrip("+-0123456789eE" + mark) != "") | (text < "-.")
+        if is_other.any():
+            self._check(others := text[is_other], mark)
+            others = others.mask(is_missing(others)).str.replace("−", "-")
+            text[is_other] = others.str.replace(f"[{_OTHER_MARK[mark]}{_GROUP_SPACES}]", "", regex=True).array
+        try:
+            return _floats(text if mark == "." else text.str.replace(",", "."))
+        except pa.ArrowInvalid:
+            self._check(text_of(self.text), mark)
+            raise
 
-    def _refuse(self, rows: Mask, why: str) -> None:
-        if rows.any():
-            row = int(rows.argmax())
-            raise BadData(
-                f"{self.table.place(row)}: {quoted(self.text.iloc[row])} in column {quoted(self.name)} {why}"
-            )
+    def _check(self, text: pd.Series, mark: str) -> None:
+        unfit = text[~matches(text, f"{_NUMBER[mark]}|{MISSING.pattern}")]
+        fix = "Write it as a plain number such as -1.5, or leave it empty to skip the row."
+        self._refuse(unfit[~matches(unfit, NUMBER.pattern)], f"is not a number. {fix}")
+        fix = "Write the whole column with one decimal mark."
+        self._refuse(unfit, f"does not fit the decimal mark {mark!r}. {fix}")
+
+    def _refuse(self, cells: pd.Series, why: str) -> None:
+        if len(cells):
+            place = self.table.place(cells.index[0])
+            raise BadData(f"{place}: {quoted(cells.iloc[0])} in column {quoted(self.name)} {why}")

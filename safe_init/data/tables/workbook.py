@@ -8,6 +8,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from safe_init._util.text import listing, quoted
 from safe_init.data.limits import MAX_BYTES, MAX_ROWS, check_size
 from safe_init.data.npz import check_unpacked_size
@@ -15,11 +17,10 @@ from safe_init.data.tables.cells import as_text
 from safe_init.data.tables.rows import (
     COMMENT_MARKS,
     HEADER_SEARCH_ROWS,
-    Row,
+    RowReader,
     is_by_position,
     no_header,
     numbered_header,
-    read_rows,
 )
 from safe_init.data.tables.table import ColumnRequest, Table
 from safe_init.errors import BadData
@@ -45,17 +46,20 @@ def read_workbook(path: Path, request: ColumnRequest) -> Table:
                 f"{path} has no sheet {quoted(request.sheet)}. Its sheets are {listing(list(sheets))}."
             )
         heads = {
-            title: [cells for _, cells in islice(_rows(path, sheet), HEADER_SEARCH_ROWS)]
+            title: list(islice(_rows(path, sheet), HEADER_SEARCH_ROWS))
             for title, sheet in sheets.items()
             if request.sheet in (None, title)
         }
         title, start, header = _find_header(path, heads, request)
-        # A sheet's cells cannot slip into another column, so a row may have any length.
-        rows = (
-            (number, cells and (cells + [""] * len(header))[: len(header)])
-            for number, cells in islice(_rows(path, sheets[title]), start, None)
-        )
-        return read_rows(f"{path}, sheet {quoted(title)}", header, rows, request)
+        lines = [_line(cells, len(header)) for cells in _rows(path, sheets[title])]
+    numbered = pd.Series(lines, range(1, len(lines) + 1), "string[pyarrow]")
+    return RowReader(f"{path}, sheet {quoted(title)}", header, request, None).read(numbered.iloc[start:])
+
+
+def _line(cells: list[str], width: int) -> str:
+    """A row as a line of CSV. A sheet's cells cannot slip into another column, so it may have any length."""
+    padded = cells and (cells + [""] * width)[:width]
+    return ",".join('"' + cell.replace('"', '""') + '"' for cell in padded)
 
 
 def _find_header(
@@ -64,7 +68,8 @@ def _find_header(
     """The sheet's title, how many rows stand above its data, and its columns' names."""
     found = {}
     for title, head in heads.items():
-        for row, cells in enumerate(map(_uncommented, head), start=1):
+        for row, cells in enumerate(head, start=1):
+            cells = [cell.lstrip(COMMENT_MARKS) for cell in cells[:1]] + cells[1:]
             if not request.missing_from(cells):
                 found[title] = (row, cells + [""] * (max(map(len, head)) - len(cells)))
                 break
@@ -81,15 +86,16 @@ def _find_header(
     return title, start, header
 
 
-def _rows(path: Path, sheet: Any) -> Iterator[Row]:
+def _rows(path: Path, sheet: Any) -> Iterator[list[str]]:
     sheet.reset_dimensions()  # Many programs state a wrong size.
-    n_cells = 0
+    n_cells = size = 0
     for number, row in enumerate(sheet.iter_rows(), start=1):
         n_cells += len(row)
         check_size(path, number, MAX_ROWS, "rows")
         check_size(path, n_cells, _MOST_CELLS, "cells on a sheet")
         cells = ["" if cell.value is None else _text(cell, sheet.parent.epoch) for cell in row]
-        yield number, cells if any(map(str.strip, cells)) else []
+        check_size(path, size := size + sum(map(len, cells)), MAX_BYTES, "bytes when unpacked")
+        yield cells if any(map(str.strip, cells)) else []
 
 
 def _text(cell: Any, epoch: datetime) -> str:
@@ -99,7 +105,3 @@ def _text(cell: Any, epoch: datetime) -> str:
     if is_count_of_days and abs(cell.value) < (epoch - datetime.min).days:
         return str(epoch + timedelta(days=cell.value))  # A duration too: only differences matter.
     return as_text(cell.value)
-
-
-def _uncommented(cells: list[str]) -> list[str]:
-    return [cell.lstrip(COMMENT_MARKS) for cell in cells[:1]] + cells[1:]
