@@ -3,6 +3,7 @@
 import hashlib
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -52,7 +53,11 @@ def _compiled(function: Function, is_inner: bool) -> Function:
     function.__qualname__ += f"_{digest}"
     # Counting references to the arrays would take longer than the arithmetic.
     options: Any = {"_nrt": False, "no_cpython_wrapper": is_inner, "no_cfunc_wrapper": True}
-    compiled = njit(cache=True, fastmath=_FAST_MATH, error_model="numpy", **options)(function)
+    compiled = njit(fastmath=_FAST_MATH, error_model="numpy", **options)(function)
+    if compiled is function:  # NUMBA_DISABLE_JIT is set.
+        return function
+    with suppress(RuntimeError):  # No folder can be written to, so every process compiles.
+        compiled.enable_caching()
     compiled.__class__, compiled.digest = _Kernel, digest
     return compiled  # type: ignore[no-any-return]
 
@@ -64,8 +69,8 @@ class _Announcer(event.Listener):
         if not self.has_spoken and hasattr(happening.data["dispatcher"], "digest"):
             self.has_spoken = True
             print(
-                "safe_init: compiling the predictive filter. That takes about half a minute, and is kept on "
-                "disk for later runs.",
+                "safe_init: compiling a filter. That takes a few seconds, or about half a minute for a "
+                "predictive one, and is kept on disk for later runs.",
                 file=sys.stderr,
             )
 

@@ -10,12 +10,15 @@ from safe_init._util.arrays import Array, Mask, numbers_or_nan, show
 from safe_init.certificate.certificate import Certificate
 from safe_init.certificate.successor import Successor
 from safe_init.errors import BadData, BreachWarning, UnsafeState
+from safe_init.filters.convex import ConvexFilter
 from safe_init.filters.interface import CoreRetreat, Filter, Retreat, measured_again, restarted
+from safe_init.filters.routine_step import RoutineStep
 from safe_init.filters.violations import ViolationCheck
 
 OnBreach = Literal["recover", "raise"]
 
 COUNTS = ("steps", "interventions", "unexplained", "outside", "violations")
+_FLOAT64 = np.dtype(np.float64)  # NumPy takes this faster than the scalar type.
 _NO = np.zeros((), dtype=bool)
 
 
@@ -80,16 +83,19 @@ class SafetyFilter:
             raise BadData(f'on_breach must be "recover" or "raise", but is {on_breach!r}.')
         self.on_breach = on_breach
         self.report: StepReport | None = None
+        _load_kernels(certificate)
         self._use(certificate)
         self._successor: Successor | None = None
         self._warned = False
         # The measured state and the filter state; the step that is under way.
         self._x: Array | None = None
         self._z = np.empty(0)
+        self._shapes: dict[int, tuple[int, ...]] = {}  # Those of the episode's x and u, by their size.
         self._is_new: Mask = np.ones((), dtype=bool)
         self._pending: tuple[Array, Array] | None = None
-        # One entry, or for a batch one column, for each of COUNTS; and the sums over finished episodes.
-        self._counts, self._earlier_counts = np.zeros((2, len(COUNTS)), dtype=np.int64)
+        # For each of COUNTS a number, or for a batch a row of them; and the sums over finished episodes.
+        self._counts: Any = [0] * len(COUNTS)
+        self._earlier_counts = np.zeros(len(COUNTS), dtype=np.int64)
 
     @property
     def counts(self) -> dict[str, Any]:
@@ -97,7 +103,7 @@ class SafetyFilter:
 
         For a batch, each is a list with an entry for each plant.
         """
-        return dict(zip(COUNTS, self._counts.tolist(), strict=True))
+        return dict(zip(COUNTS, np.asarray(self._counts).tolist(), strict=True))
 
     @property
     def totals(self) -> dict[str, int]:
@@ -136,9 +142,10 @@ class SafetyFilter:
             self._successor.reset(x, where)
         if where is None or self._x is None:
             self._earlier_counts += _sums(self._counts)
-            self._counts = np.zeros((len(COUNTS), *x.shape[:-1]), dtype=np.int64)
+            self._counts = np.zeros((len(COUNTS), len(x)), np.int64) if x.ndim > 1 else [0] * len(COUNTS)
             self._x, self._z, self._pending, self.report = x, z, None, None
             self._is_new = np.ones(x.shape[:-1], dtype=bool)
+            self._shapes = {size: (*x.shape[:-1], size) for size in self._sizes}
             return safe if x.ndim > 1 else bool(safe)
         self._earlier_counts += _sums(self._counts * where)
         self._counts *= ~where
@@ -187,7 +194,10 @@ class SafetyFilter:
         """
         x = self._ready()
         proposed = self._read("u", u, self._sizes[1])
-        action, self._z = (self._back_off.filtered if self.back_off else self._filter.act)(self._z, proposed)
+        if self._back_off.share:
+            action, self._z = self._back_off.filtered(self._z, proposed)
+        else:
+            action, self._z = self._filter.act(self._z, proposed)
         self._pending = proposed, action
         self._is_new = np.zeros(len(x), dtype=bool) if x.ndim > 1 else _NO
         return action.copy()
@@ -251,31 +261,36 @@ class SafetyFilter:
         x = self._read("x", x, self._sizes[0])
         u = action if executed is None else self._read("executed", executed, self._sizes[1])
         z_next = self._filter.advance(z, u, x)
-        explained, inside = self._filter.explains(z, u, z_next), self._filter.contains(z_next)
-        violated = self._violations.check(before, u, x)
 
         if x.ndim == 1:
-            intervened = action.tolist() != proposed.tolist()
+            if self._routine is not None and self._routine.accepts(before, u, x):
+                explained, inside, violated = True, True, False
+            else:
+                explained, inside, violated = map(bool, self._verdicts(before, z, u, x, z_next))
             if not (explained and self._back_off.is_idle):
                 self._back_off.observe(z, u, z_next, np.array(not explained), ~_NO)
-            verdicts = bool(explained), bool(inside), bool(violated), self._back_off.share
-            report = StepReport(proposed, u, intervened, *verdicts)
-            self._counts[0] += 1
-            if intervened or violated or not (explained and inside):
-                self._counts[1:] += np.array([intervened, not explained, not inside, violated])
-            is_breach = not (explained and inside)
+            intervened = action.tolist() != proposed.tolist()
+            report = StepReport(proposed, u, intervened, explained, inside, violated, self._back_off.share)
+            counts, is_breach = self._counts, not (explained and inside)
+            counts[0] += 1
+            counts[1] += intervened
+            if is_breach or violated:
+                counts[2] += not explained
+                counts[3] += not inside
+                counts[4] += violated
         else:
             moved = np.ones(len(x), dtype=bool) if moved is None else self._mask("moved", moved)
             judged = moved if measured is None else moved & self._mask("measured", measured)
-            intervened = moved & (action != proposed).any(axis=1)
-            unexplained, outside, violated = judged & np.array([~explained, ~inside, violated])
-            if any(unexplained.tolist()) or not self._back_off.is_idle:
+            changed = moved & (action != proposed).any(axis=1)
+            fits, are_inside, broken = self._verdicts(before, z, u, x, z_next)
+            unexplained, outside, broken = judged & np.array([~fits, ~are_inside, broken])
+            if np.count_nonzero(unexplained) or not self._back_off.is_idle:
                 self._back_off.observe(z, u, z_next, unexplained, judged)
             share = np.full(len(x), self._back_off.share)
-            report = StepReport(proposed, u, intervened, ~unexplained, ~outside, violated, share)
-            self._counts += (moved, intervened, unexplained, outside, violated)
-            is_breach = any((unexplained | outside).tolist())
-            if not all(moved.tolist()):
+            report = StepReport(proposed, u, changed, ~unexplained, ~outside, broken, share)
+            self._counts += (moved, changed, unexplained, outside, broken)
+            is_breach = bool(np.count_nonzero(unexplained | outside))
+            if np.count_nonzero(moved) < len(x):
                 z_next = restarted(self._filter, z_next, x, ~moved)
             self._is_new = ~moved
 
@@ -311,12 +326,15 @@ class SafetyFilter:
         )
         if certificate.is_discrete != self.certificate.is_discrete:
             raise BadData("One of the two certificates is for discrete actions, and the other is not.")
+        _load_kernels(certificate)
         self._successor = Successor(certificate, self._x, self._is_new)
 
     def _use(self, certificate: Certificate) -> None:
         self.certificate, self._sizes = certificate, (certificate.n_states, certificate.n_inputs)
         self._filter: Filter = certificate.runtime
         self._violations = ViolationCheck(certificate.angles)
+        kind = self._filter
+        self._routine = RoutineStep(kind, self._violations) if type(kind) is ConvexFilter else None
         if certificate.predictive is None:
             self._back_off: Retreat = CoreRetreat(self._filter, certificate.risk)
         else:
@@ -333,6 +351,13 @@ class SafetyFilter:
             self._z, self._successor = self._successor.z, None
         return self._x
 
+    def _verdicts(
+        self, x: Array, z: Array, u: Array, x_next: Array, z_next: Array
+    ) -> tuple[Mask, Mask, Mask]:
+        """Whether a step fits the model, whether it ends in the safe set, and whether it is a violation."""
+        kind = self._filter
+        return kind.explains(z, u, z_next), kind.contains(z_next), self._violations.check(x, u, x_next)
+
     def _measure_again(self, x: ArrayLike) -> None:
         """Take x as the state where no step is under way: at a start, or after `observe`."""
         if self._x is None:
@@ -345,9 +370,9 @@ class SafetyFilter:
 
     def _read(self, name: str, value: ArrayLike, size: int, *, any_batch: bool = False) -> Array:
         """A copy, since callers reuse their arrays, with a row for each plant of the episode."""
+        if type(value) is np.ndarray and value.shape == self._shapes.get(size) and value.dtype.kind == "f":
+            return value.astype(_FLOAT64)
         array = numbers_or_nan(name, value)
-        if self._x is not None and array.shape == (*self._x.shape[:-1], size):
-            return array
         if array.ndim == 0 and size == 1:
             array = array.reshape(1)
         batch = array.shape[:-1][:1] if any_batch or self._x is None else self._x.shape[:-1]
@@ -357,9 +382,9 @@ class SafetyFilter:
 
     def _mask(self, name: str, value: Mask) -> Mask:
         mask = np.asarray(value)
-        if mask.dtype != bool or mask.shape != self._counts.shape[1:]:
+        if mask.dtype != bool or mask.shape != self._z.shape[:-1]:
             raise BadData(
-                f"{name} must be a mask of shape {self._counts.shape[1:]}, true or false for each plant."
+                f"{name} must be a mask of shape {self._z.shape[:-1]}, true or false for each plant."
             )
         return mask
 
@@ -382,6 +407,27 @@ class SafetyFilter:
         )
 
 
+def step_summary(safety: SafetyFilter, report: StepReport) -> dict[str, Any]:
+    """A report's fields and the episode's counts, as for `info["shield"]`. Arrays are not copied."""
+    # Spelled out, since that takes a third of the time of zipping the names.
+    proposed, executed, intervened, explained, in_safe_set, violated, back_off = report
+    steps, interventions, unexplained, outside, violations = safety._counts
+    return {
+        "proposed": proposed,
+        "executed": executed,
+        "intervened": intervened,
+        "explained": explained,
+        "in_safe_set": in_safe_set,
+        "violated": violated,
+        "back_off": back_off,
+        "steps": steps,
+        "interventions": interventions,
+        "unexplained": unexplained,
+        "outside": outside,
+        "violations": violations,
+    }
+
+
 def require_certificate(certificate: object) -> None:
     if not isinstance(certificate, Certificate):
         raise BadData(
@@ -400,5 +446,16 @@ def require_filter(certificate: Certificate) -> None:
     certificate.verify()
 
 
-def _sums(counts: np.ndarray) -> np.ndarray:
-    return counts.reshape(len(COUNTS), -1).sum(axis=1)
+def _load_kernels(certificate: Certificate) -> None:
+    """Run a convex filter once, so that no step of a control loop waits for the compiler or its cache."""
+    if certificate.predictive is None:
+        kind, x, u = certificate.runtime, certificate.core.x_eq.copy(), certificate.u_eq.copy()
+        for part in kind.convex.projection.parts:
+            part.solver.nearest(x, u)
+        kind.convex.explains(x, u, x)
+        if type(kind) is ConvexFilter:
+            RoutineStep(kind, ViolationCheck(certificate.angles)).accepts(x, u, x)
+
+
+def _sums(counts: ArrayLike) -> np.ndarray:
+    return np.reshape(counts, (len(COUNTS), -1)).sum(axis=1)

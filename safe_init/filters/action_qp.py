@@ -1,4 +1,4 @@
-"""Small convex programs in the action, solved by DAQP.
+"""The action that lies deepest within some inequalities, by DAQP. It serves synthesis and recovery.
 
 No status of the solver is taken as proof. An answer is only a candidate, which each caller checks against the
 inequalities before it is used.
@@ -24,8 +24,6 @@ _SETTLED_STEP = 3e-3
 _NO_EFFECT = 1e-10
 # The weight of the quadratic term that makes a linear program strictly convex.
 _TIE_BREAK = 1e-6
-# With more uneven weights than this, the Hessian is singular to working precision.
-_LEAST_WEIGHT = 1e-6
 
 
 class Answer(NamedTuple):
@@ -45,33 +43,12 @@ class ActionQP:
             (scaling.u_low - self.u_eq) / self.unit,
             (scaling.u_high - self.u_eq) / self.unit,
         )
-        self.weights = np.maximum((self.unit / self.unit.max()) ** 2, _LEAST_WEIGHT)
-        self.metric = np.diag(self.weights)
         self.F_x, self.slopes = conic.F[:, :n], np.ascontiguousarray(conic.F[:, n:] * self.unit)
         self.Q_x, self.Q_v = conic.stacked[:, :n], conic.stacked[:, n:] * self.unit
         self.is_curved = bool(self.Q_v.any())
         # The most that a level can rise from u = u_eq, within the box.
         self.rise = conic.change(np.r_[np.zeros(n), np.maximum(-self.low, self.high) * self.unit])
-        self._may_bind = np.where(self.rise > _NO_EFFECT, -self.rise, np.inf)
         self._lower = np.r_[self.low, np.full(len(conic) + _ROUNDS * (len(self.low) + 1), -np.inf)]
-
-    def nearest(self, x: list[float], u: Array, levels: Array) -> Array | None:
-        """The action nearest to u that keeps the inequalities which hold u, given their levels under u_eq."""
-        target = (u - self.u_eq) / self.unit
-        cost = -self.weights * target
-        (near,) = (levels > self._may_bind).nonzero()
-        slopes = self.slopes.take(near, axis=0)
-        if not self.is_curved:
-            v, duals = self._solve(self.metric, cost, slopes, levels.take(near))
-            return None if duals is None else self.u_eq + self.unit * v
-        dx = x - self.x_eq
-        linear = np.concatenate((slopes, (self.F_x.dot(dx) - self.conic.f).take(near)[:, None]), axis=1)
-        arguments = np.concatenate((self.Q_v, self.Q_x.dot(dx)[:, None]), axis=1)
-        start = np.minimum(np.maximum(target, self.low), self.high)
-        found = self._by_tangents(
-            self.metric, cost, start, linear, self.conic.W.take(near, axis=0), arguments
-        )
-        return None if found is None else self.u_eq + self.unit * found[0]
 
     def deepest(self, x: Array, u: Array, soft: Mask) -> Answer | None:
         """The action that minimises the highest `soft` level, and keeps the other inequalities.

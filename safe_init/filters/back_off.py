@@ -83,9 +83,8 @@ class BackOff:
         wish = self._magnified(u, core.u_eq)
         allowed = projection.filter(self._magnified(z, core.x_eq), wish)
         action = np.where(allowed == wish, u, core.u_eq + (1 - self.share) * (allowed - core.u_eq))
-        for i in np.ndindex(z.shape[:-1]):
-            if not self.contains(z[i]) and self._convex.contains(z[i]):
-                action[i] = projection.recovery.action(z[i])
+        for i in map(tuple, np.argwhere(~self.contains(z) & self._convex.contains(z))):
+            action[i] = projection.recovery.action(z[i])
         return action
 
     def _was_safe(self, z: Array) -> Mask:

@@ -6,12 +6,15 @@ The worst φ adds |HG| L ‖q‖ to a face of the next state, so each is linear 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from itertools import pairwise, product
 from math import hypot
 
 import numpy as np
 
-from safe_init._util.arrays import Array, Mask
+from safe_init._util.arrays import Array, Mask, points
+from safe_init.filters.levels import check_points
+from safe_init.filters.workspace import CACHE_LINE, Workspace
 
 _CHUNK_ENTRIES = 60_000  # Half a megabyte, which stays in the cache.
 # Past this, one program with linear constraints costs more than several with curved ones.
@@ -74,6 +77,30 @@ class ConicConstraints:
             (np.abs(self.stacked) @ error) ** 2 @ self.sum_by_norm
         )
 
+    @cached_property
+    def tables(self) -> tuple[Array, Array]:
+        """The inequalities as the kernels in `levels` take them, padded with some that always hold."""
+        table = self.padded(self.to_levels.T, 0)
+        table[len(self.origin), len(self) :] = -1
+        return table, np.column_stack([self.to_arguments, self.sum_by_norm @ np.arange(len(self.gains))])
+
+    def padded(self, rows: Array, value: float) -> Array:
+        """Rows with an entry for each inequality, filled with `value` up to a whole number of cache lines."""
+        filling = np.full((*rows.shape[:-1], -len(self) % (CACHE_LINE // 8)), value, dtype=np.float64)
+        return np.concatenate([rows, filling], axis=-1)
+
+    @cached_property
+    def workspace(self) -> Workspace:
+        """The tables, with room for the features and the levels."""
+        return Workspace(*self.tables, *map(np.zeros, self.tables[0].shape))
+
+    def contains(self, z: Array) -> Mask:
+        """For one point or a batch, whether it keeps every inequality. NaN and huge values do not."""
+        z = points("z", z, len(self.origin))
+        verdicts = np.empty(z.size // len(self.origin), np.bool_)
+        check_points(z.flatten(), verdicts, *self.workspace.arguments)
+        return verdicts[0] if z.ndim == 1 else verdicts.reshape(z.shape[:-1])
+
     def levels_at(self, z: list[float]) -> Array:
         """The levels at one point, which is a list because NumPy's cost per call would dominate."""
         features = [*z, 1.0]
@@ -93,10 +120,6 @@ class ConicConstraints:
         size = max(16, _CHUNK_ENTRIES // max(len(self), 1))
         starts = range(0, max(len(z), 1), size)
         return np.concatenate([summary(features[i : i + size] @ self.to_levels.T) for i in starts])
-
-    def highest(self, z: Array) -> Array:
-        """For each point, the highest level: it keeps all the inequalities if that is not positive."""
-        return self.reduce(z, lambda levels: levels.max(axis=1, initial=-np.inf))
 
     def worst(self, z: Array) -> tuple[Array, Array]:
         """For each point, the highest level, and its gradient."""

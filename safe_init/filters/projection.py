@@ -9,16 +9,15 @@ it comes from `Recovery`.
 from __future__ import annotations
 
 from functools import cached_property
-from math import hypot
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from safe_init._util.arrays import Array, Mask, points
 from safe_init.errors import BadData
 from safe_init.filters.action_qp import ActionQP
-from safe_init.filters.batches import are_few, as_rows
+from safe_init.filters.batches import broadcast
 from safe_init.filters.conic import ConicConstraints
+from safe_init.filters.levels import OVERFLOW_GUARD
 from safe_init.filters.many_inputs import QPProjection
 from safe_init.filters.one_input import IntervalProjection, NewtonProjection
 from safe_init.filters.recovery import Recovery, known_safe_action
@@ -31,10 +30,11 @@ from safe_init.filters.safe_steps import (
     with_limits,
 )
 from safe_init.filters.scaling import FilterScaling
+from safe_init.filters.solver import Solver
 from safe_init.models.core import Core
 
-# Below this nothing overflows.
-_OVERFLOW_GUARD = 1e100
+# What stands in for a larger value.
+_LARGEST = OVERFLOW_GUARD / 2
 # In state boxes. Further out, the way back depends only on the direction.
 _FURTHEST = 1e3
 
@@ -49,7 +49,7 @@ class ConvexPart:
         flat = admissible.flattened(core.model.n_states)
         one_input = NewtonProjection if flat.stacked[:, -1].any() else IntervalProjection
         method = one_input if core.model.n_inputs == 1 else QPProjection
-        self.solver = method(flat, scaling)
+        self.solver: Solver = method(flat, scaling)
 
     def verified_action(self, x: Array, known: Array) -> Array:
         """A safe action that float32 holds, if there is one to be found; otherwise `known`, which is safe."""
@@ -75,8 +75,7 @@ class SafeSetProjection:
                 "step. Design from a discrete-time model, or certify from an archive."
             )
         self.core, self.scaling = core, FilterScaling(core)
-        self.n, self.m = core.model.B.shape
-        self.single_shapes = (self.n,), (self.m,)
+        self._state_shape, self._action_shape = core.x_eq.shape, core.u_eq.shape
         polytope = core.polytope
         self.faces = self.polytope = self.ellipsoid = None
         if polytope is not None:
@@ -86,65 +85,57 @@ class SafeSetProjection:
         if polytope is None or np.linalg.norm(polytope.H @ self.scaling.T, axis=1).max() > 1:
             self.ellipsoid = ConvexPart(core, self.scaling, into_ellipsoid(core, self.scaling))
         self.parts = [part for part in (self.polytope, self.ellipsoid) if part is not None]
-        self.is_union = len(self.parts) > 1
-        self.nearest_one = self.parts[0].solver.nearest_one
+        self._nearest = self._nearest_of_both if len(self.parts) > 1 else self.parts[0].solver.nearest
 
-    def contains(self, x: ArrayLike) -> Mask:
+    def contains(self, x: Array) -> Mask:
         """For one state or a batch, whether it is in the safe set."""
-        x = points("x", x, self.n)
-        if x.ndim == 1 and self.faces is not None and hypot(*(state := x.tolist())) < _OVERFLOW_GUARD:
-            levels = self.faces.levels_at(state)
-            inside = levels[levels.argmax()] <= 0
-            return inside if inside or not self.is_union else self.core.in_ellipsoid(x)
-        if are_few(x):
-            return np.array([self.contains(state) for state in x])
+        inside = np.zeros((), bool) if self.faces is None else self.faces.contains(x)
+        if self.ellipsoid is None or (x.ndim == 1 and inside):
+            return inside
         with np.errstate(all="ignore"):
-            inside = self.core.in_ellipsoid(x)
-            if self.faces is not None:
-                inside = inside | (self.faces.highest(x.reshape(-1, self.n)) <= 0).reshape(x.shape[:-1])
-        return inside
+            return inside | self.core.in_ellipsoid(x)
 
-    def filter(self, x: ArrayLike, u: ArrayLike) -> Array:
-        """The safe action nearest to u, for one pair or a batch. `Certificate.filter` lists the cases."""
-        x, u = points("x", x, self.n), points("u", u, self.m)
-        if (x.shape, u.shape) == self.single_shapes:
-            state, proposal = x.tolist(), u.tolist()
-            if hypot(*state, *proposal) < _OVERFLOW_GUARD:
-                action = self.nearest_one(state, proposal)
-                if action is not None and not (self.is_union and self._may_be_nearer(x, proposal, action)):
-                    return action
-        elif are_few(x, u):
-            return np.array([self.filter(*pair) for pair in zip(x, u, strict=True)])
-        shape, (x, u) = as_rows(x=x, u=u)
-        return self._filter_batch(x, u).reshape(*shape, self.m)
+    def filter(self, x: Array, u: Array) -> Array:
+        """The safe action nearest to u, for one pair or a batch of float64. See `Certificate.filter`."""
+        if x.shape != self._state_shape or u.shape != self._action_shape:
+            n, m = self.core.model.B.shape
+            x, u = broadcast(x=points("x", x, n), u=points("u", u, m))
+        actions, missed = self._nearest(x, u)
+        if missed:
+            rows = np.isnan(actions[..., 0])
+            actions[rows] = self._with_fallbacks(x[rows], u[rows])
+        return actions
 
-    def _may_be_nearer(self, x: Array, proposal: list[float], action: Array) -> bool:
-        if action.tolist() == proposal:
-            return False
-        dx = x - self.core.x_eq
-        return self.core.P.dot(dx).dot(dx) <= 1
+    def _nearest_of_both(self, x: Array, u: Array) -> tuple[Array, int]:
+        """As `Solver.nearest`, where the safe set has two parts."""
+        actions, missed = self.parts[0].solver.nearest(x, u)
+        if not (changed := actions != u).any():
+            return actions, missed
+        with np.errstate(all="ignore"):
+            both = self.core.in_ellipsoid(x) & changed.any(axis=-1)
+            if not both.any():
+                return actions, missed
+            first, second = actions[both], self.parts[1].solver.nearest(x[both], u[both])[0]
+            # The difference of the squared distances, in a form that a huge proposal does not swamp.
+            nearer = ((second - first) * (second + first - 2 * u[both])).sum(axis=1) < 0
+        actions[both] = np.where((nearer | np.isnan(first[:, 0]))[:, None], second, first)
+        return actions, missed and int(np.isnan(actions[..., 0]).sum())
 
-    def _filter_batch(self, x: Array, u: Array) -> Array:
+    def _with_fallbacks(self, x: Array, u: Array) -> Array:
+        """The actions for a table of pairs that the solvers found none for, as they were given."""
         if not (np.abs(x - self.core.x_eq) <= _FURTHEST * self.scaling.x_reach).all():
             # Without a state, nothing says that the proposal is safe.
             u = np.where(np.isnan(x).any(axis=1, keepdims=True), np.nan, u)
             x = self._within_reach(x)
-        if not (np.abs(u) < _OVERFLOW_GUARD).all():
-            u = np.where(np.isnan(u), self.core.policy(x), np.clip(u, -_OVERFLOW_GUARD, _OVERFLOW_GUARD))
-        actions = self.parts[0].solver.nearest(x, u)
-        if self.is_union:
-            (both,) = np.nonzero(self.core.in_ellipsoid(x) & (actions != u).any(axis=1))
-            first, second = actions[both], self.parts[1].solver.nearest(x[both], u[both])
-            # The difference of the squared distances, in a form that a huge proposal does not swamp.
-            nearer = ((second - first) * (second + first - 2 * u[both])).sum(axis=1) < 0
-            actions[both] = np.where((nearer | np.isnan(first[:, 0]))[:, None], second, first)
+        u = np.where(np.isnan(u), self.core.policy(x), np.clip(u, -_LARGEST, _LARGEST))
+        actions = self._nearest(x, u)[0]
         for i in np.flatnonzero(np.isnan(actions[:, 0])):
             actions[i] = self._fall_back(x[i])
         return actions
 
     def _within_reach(self, x: Array) -> Array:
         x_eq, furthest = self.core.x_eq, _FURTHEST * self.scaling.x_reach
-        dx = np.clip(np.nan_to_num(x - x_eq), -_OVERFLOW_GUARD, _OVERFLOW_GUARD)
+        dx = np.clip(np.nan_to_num(x - x_eq), -_LARGEST, _LARGEST)
         excess = np.abs(dx / furthest).max(axis=1, keepdims=True)
         return np.where((excess > 1) | np.isnan(x), x_eq + dx / np.maximum(excess, 1), x)
 

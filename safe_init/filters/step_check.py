@@ -8,22 +8,19 @@ where W is the model's `generators`.
 from __future__ import annotations
 
 from itertools import combinations
-from math import comb, hypot
+from math import comb
 
 import daqp
 import numpy as np
-from numpy.typing import ArrayLike
 
-from safe_init._util.arrays import Array, Mask, points
-from safe_init.filters.batches import are_few, as_rows
+from safe_init._util.arrays import Array, Mask
+from safe_init.filters.batches import broadcast
 from safe_init.filters.conic import ConicConstraints
 from safe_init.filters.scaling import FilterScaling, propagated_error
 from safe_init.models.core import Core
 
 # With more faces than this, listing them costs more than solving for the few steps that need it.
 _MOST_NORMALS = 800
-# Below this nothing overflows.
-_OVERFLOW_GUARD = 1e100
 # Steps tested at once. More take more memory.
 _CHUNK = 2048
 # Alternating projections: how many are tried before the solver, and the share of each bound that they aim at.
@@ -67,29 +64,22 @@ class StepCheck:
         self.G = np.ascontiguousarray(columns / self.w[:, None] / self.lengths)
         self.least_squares = np.linalg.pinv(self.G)
 
-    def explains(self, x: ArrayLike, u: ArrayLike, x_next: ArrayLike) -> Mask:
+    def explains(self, x: Array, u: Array, x_next: Array) -> Mask:
         """For one step or a batch, whether it fits. A step that is not finite does not."""
-        x, u, x_next = points("x", x, self.n), points("u", u, self.m), points("x_next", x_next, self.n)
-        if self.has_all_faces and x.ndim == u.ndim == x_next.ndim == 1:
-            step = x.tolist() + u.tolist() + x_next.tolist()
-            if hypot(*step) < _OVERFLOW_GUARD:
-                levels = self.conic.levels_at(step)
-                return levels[levels.argmax()] <= 0
-        elif self.has_all_faces and are_few(x, u, x_next):
-            return np.array([self.explains(*row) for row in zip(x, u, x_next, strict=True)])
-        shape, parts = as_rows(x=x, u=u, x_next=x_next)
-        starts = range(0, max(len(parts[0]), 1), _CHUNK)
-        fits = [self._fit(np.hstack([part[i : i + _CHUNK] for part in parts])) for i in starts]
-        return np.concatenate(fits).reshape(shape)[()]
+        is_single = x.ndim == u.ndim == x_next.ndim == 1
+        steps = np.concatenate((x, u, x_next) if is_single else broadcast(x=x, u=u, x_next=x_next), -1)
+        if self.has_all_faces:
+            return self.conic.contains(steps)
+        rows = steps.reshape(-1, steps.shape[-1])
+        fits = [self._fit(rows[i : i + _CHUNK]) for i in range(0, max(len(rows), 1), _CHUNK)]
+        return np.concatenate(fits).reshape(steps.shape[:-1])[()]
 
     def _fit(self, steps: Array) -> Mask:
-        with np.errstate(all="ignore"):
-            fits = (self.conic.highest(steps) <= 0) & (np.abs(steps) < _OVERFLOW_GUARD).all(axis=1)
-        if not self.has_all_faces:
-            residuals = (steps[fits] - self.conic.origin) @ self.to_residual.T / self.w
-            bounds = np.ones((len(residuals), len(self.lengths)))
-            bounds[:, : len(self.conic.gains)] = self.conic.norms(steps[fits])
-            fits[fits] = self._can_split(residuals, bounds * self.lengths)
+        fits = self.conic.contains(steps)
+        residuals = (steps[fits] - self.conic.origin) @ self.to_residual.T / self.w
+        bounds = np.ones((len(residuals), len(self.lengths)))
+        bounds[:, : len(self.conic.gains)] = self.conic.norms(steps[fits])
+        fits[fits] = self._can_split(residuals, bounds * self.lengths)
         return fits
 
     def _can_split(self, residuals: Array, bounds: Array) -> Mask:

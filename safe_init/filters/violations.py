@@ -1,11 +1,11 @@
 """Whether a step broke the user's constraints. It looks at the step alone, and trusts no filter."""
 
-from math import hypot
 from typing import Any
 
 import numpy as np
 
 from safe_init._util.arrays import Array
+from safe_init.filters.conic import ConicConstraints
 from safe_init.sets.angles import Angles
 
 
@@ -16,20 +16,20 @@ class ViolationCheck:
         constraints, self._wrap = angles.constraints, angles.wrap if angles.indices else None
         C, D = constraints.C, constraints.D
         self._constraints, self._on_action = constraints, np.count_nonzero(D, axis=1) > 0
-        # Over (x, u, x⁺, 1), with a row that always holds, so that there is one.
-        excess = np.c_[C * self._on_action[:, None], D, C * ~self._on_action[:, None], -constraints.b]
-        self._excess = np.vstack([excess, np.zeros(excess.shape[1])])
+        F = np.c_[C * self._on_action[:, None], D, C * ~self._on_action[:, None]]  # Over (x, u, x⁺).
+        self.linear = ConicConstraints(F, np.empty((len(F), 0)), constraints.b, [], np.zeros(F.shape[1]))
 
     def check(self, x: Array, u: Array, x_next: Array) -> Any:
         """For one step or a batch. A new state that holds NaN counts as a violation."""
         if self._wrap:
             x, x_next = self._wrap(x), self._wrap(x_next)
         # Nearly every step is far from overflow and keeps the limits, which one product shows.
-        if x.ndim == 1 and hypot(*(step := [*x.tolist(), *u.tolist(), *x_next.tolist(), 1.0])) < 1e100:
-            excess = self._excess.dot(step)
-            return excess.item(excess.argmax()) > 0 or (
-                bool(self._constraints.zones) and not self._constraints.is_clear(x_next)
-            )
+        kept = self.linear.contains(np.concatenate((x, u, x_next), -1))
+        if not self._constraints.zones:
+            if kept if x.ndim == 1 else kept.all():
+                return ~kept
+        elif x.ndim == 1 and kept:
+            return not self._constraints.is_clear(x_next)
         with np.errstate(invalid="ignore", over="ignore"):
             broken = (self._constraints.slack(x, u) < 0) & self._on_action
             return broken.any(axis=-1) | ~self._constraints.contains(x_next)

@@ -99,7 +99,7 @@ class AutoresetTracker:
         if self.mode is not AutoresetMode.SAME_STEP:
             return BatchStep(x, x_next, moved, measured=moved, begun=~moved)
         measured = moved
-        if any(ended.tolist()):
+        if np.count_nonzero(ended):
             x_next = x_next.copy()
             for i in np.flatnonzero(ended).tolist():
                 if finals is None or finals[i] is None:

@@ -14,6 +14,8 @@ from safe_init.wrappers.layers import call_copies, stacks, wrappers
 
 StateMap = Callable[[Any], Any]
 
+_FLOAT64 = np.dtype(np.float64)  # NumPy takes this faster than the scalar type.
+
 
 class StateReader:
     """Reads x from observations, always into a new array, since environments may reuse theirs."""
@@ -35,6 +37,8 @@ class StateReader:
 
     def one(self, observation: Any) -> Array:
         value = observation if self.state is None else self.state(observation)
+        if type(value) is np.ndarray and value.shape == (self.size,) and value.dtype.kind == "f":
+            return value.astype(_FLOAT64)
         try:
             x = np.array(value, dtype=np.float64).ravel()
         except (TypeError, ValueError) as error:

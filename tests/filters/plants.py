@@ -5,6 +5,7 @@ from functools import cache
 import numpy as np
 
 import safe_init as si
+from safe_init.filters.many_inputs import QPProjection
 from tests.oracles.worst_case import random_certificate
 
 
@@ -22,6 +23,16 @@ def double_integrator(*, inputs=1, x_eq=0.0, u_eq=0.0, u_max=1.0, enlarge=True):
     return si.design(
         model, si.Constraints.box(x - 1, x + 1, u - u_max, u + u_max), alpha=0.97, enlarge=enlarge
     )
+
+
+def without_projection(monkeypatch):
+    """Make the solver for several inputs find nothing, so that every action comes from a last resort."""
+
+    def finds_nothing(x, u, *_):
+        u[:] = np.nan
+        return len(u)
+
+    monkeypatch.setattr(QPProjection, "project", staticmethod(finds_nothing))
 
 
 def rescaled(certificate, x_unit, u_unit):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import safe_init as si
-from tests.filters.plants import certified, double_integrator
+from tests.filters.plants import certified, double_integrator, without_projection
 from tests.filters.reference import Reference
 from tests.oracles.worst_case import AGENTS, boundary_states, gauge, roll_out, worst_step
 
@@ -116,6 +116,7 @@ def test_a_failing_solver_leaves_the_action_safe(kind, status, monkeypatch):
 
     certificate = certified(*kind)
     x, proposed = trials(certificate, 20)
+    without_projection(monkeypatch)
     monkeypatch.setattr(daqp, "solve", broken)
     assert_safe(certificate, x, certificate.filter(x, proposed))
     far = certificate.filter(x + 50, proposed)

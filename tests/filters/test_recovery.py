@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import scipy.optimize
 
-from tests.filters.plants import certified, double_integrator
+from tests.filters.plants import certified, double_integrator, without_projection
 from tests.oracles.worst_case import boundary_states, gauge, worst_step
 
 
@@ -28,6 +28,7 @@ def runs_out_of_iterations(corners, point):
 def test_weights_that_do_not_give_the_state_are_not_used(nnls, monkeypatch):
     certificate, rng = certified(2, 2, False), np.random.default_rng(0)
     x, proposed = boundary_states(certificate, 40, rng), certificate.u_eq + rng.uniform(-2, 2, (40, 2))
+    without_projection(monkeypatch)
     monkeypatch.setattr(daqp, "solve", answering(0.0, -4))
     monkeypatch.setattr(scipy.optimize, "nnls", nnls)
     u = certificate.filter(x, proposed)
@@ -38,6 +39,7 @@ def test_weights_that_do_not_give_the_state_are_not_used(nnls, monkeypatch):
 def test_with_no_solver_left_the_action_keeps_its_own_limits(monkeypatch):
     certificate = double_integrator(inputs=2)
     x = boundary_states(certificate, 20, np.random.default_rng(0))
+    without_projection(monkeypatch)
     monkeypatch.setattr(daqp, "solve", answering(0.0, -4))
     monkeypatch.setattr(scipy.optimize, "nnls", runs_out_of_iterations)
     failure = scipy.optimize.OptimizeResult(success=False)

@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium.error import ResetNeeded
 
 from safe_init._util.arrays import Array, Mask
+from safe_init.certificate.safety_filter import step_summary
 from safe_init.wrappers.autoreset import AutoresetTracker, BatchStep
 from safe_init.wrappers.shield.base import ShieldBase
 
@@ -34,19 +35,19 @@ class BatchShield(ShieldBase):
         """Review a step, and start the episodes that it began.
 
         Returns:
-            The rewards less the penalty, and the columns of `info["shield"]`, with a row for each copy.
+            The rewards less the penalty, and the columns of `info["shield"]`, as new arrays with a row for
+            each copy.
         """
         safety, executed = self.safety_filter, self._executed
         try:
             u = executed.reshape(len(executed), -1)
             report = safety.observe(step.x_next, executed=u, moved=step.moved, measured=step.measured)
-            columns = report._asdict() | safety.counts
+            columns = {key: np.array(rows) for key, rows in step_summary(safety, report).items()}
         finally:  # A caller may catch a breach and go on, so the new starts must be safe even then.
-            if any(step.begun.tolist()):
+            if np.count_nonzero(step.begun):
                 self._begin(step.begun, None, redraw)
         if self.penalty and report.intervened.any():
             penalties = self._correction_penalty(report.proposed, report.executed) * report.intervened
             rewards = (rewards - penalties).astype(np.result_type(rewards, np.float32))
-        columns.update(proposed=report.proposed.reshape(executed.shape), executed=executed)
-        # A field that holds for the whole batch is repeated.
-        return rewards, {key: [rows] * len(u) if np.isscalar(rows) else rows for key, rows in columns.items()}
+        columns.update(proposed=columns["proposed"].reshape(executed.shape), executed=executed.copy())
+        return rewards, columns

@@ -67,12 +67,12 @@ class VecShield(BatchShield, VecForm):
         self._redrawn_infos = {i: info for i, info in self._redrawn_infos.items() if not dones[i]}
         rewards, columns = self._review(step, rewards, partial(self._redraw, observations, None))
         self._publish_reset_infos()
-        columns = {
-            key: rows.tolist() if getattr(rows, "ndim", 0) == 1 else rows for key, rows in columns.items()
-        }
+        rows = zip(
+            *(column.tolist() if column.ndim == 1 else column for column in columns.values()), strict=True
+        )
         infos = [
-            {**info, "shield": {key: rows[i] for key, rows in columns.items()}}
-            for i, info in enumerate(infos)
+            {**info, "shield": dict(zip(columns, row, strict=True))}
+            for info, row in zip(infos, rows, strict=True)
         ]
         return observations, rewards, dones, infos
 

@@ -50,7 +50,8 @@ class VectorShield(BatchShield, VectorWrapper):
         rewards, columns = self._review(step, rewards, partial(self._redraw, result, {}))
         observations, infos = result[0], result[1] | _masked(columns, step.moved)
         if "final_info" in infos:
-            infos["final_info"] = infos["final_info"] | _masked(columns, step.begun)
+            copied = {key: rows.copy() for key, rows in columns.items()}
+            infos["final_info"] = infos["final_info"] | _masked(copied, step.begun)
         return observations, rewards, terminated, truncated, infos
 
     def _redraw(self, result: list[Any], options: dict[str, Any], where: Mask) -> Array:
@@ -84,8 +85,8 @@ def _beneath_statistics(env: VectorEnv) -> VectorEnv:
 
 
 def _masked(columns: dict[str, Any], present: Mask) -> dict[str, Any]:
-    arrays, present = {key: np.array(rows) for key, rows in columns.items()}, present.copy()
-    return {"shield": arrays | {f"_{key}": present for key in columns}, "_shield": present}
+    present = present.copy()
+    return {"shield": columns | {f"_{key}": present for key in columns}, "_shield": present}
 
 
 def _merged(infos: dict[str, Any], fresh: dict[str, Any], rows: Mask) -> dict[str, Any]:
