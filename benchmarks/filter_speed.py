@@ -1,7 +1,8 @@
-"""The cost of an intervening call of `Certificate.filter`, beside ampyc's `MinIBSF` on the same calls.
+"""The cost of an intervening call of `Certificate.filter`, beside ampyc and cbfpy on the same calls.
 
 pip install --no-deps ampyc casadi polytope networkx
-python -m benchmarks.filter_speed
+pip install "cbfpy[elastiqp]"
+JAX_ENABLE_X64=1 XLA_FLAGS=--xla_cpu_multi_thread_eigen=false python -m benchmarks.filter_speed
 """
 
 import time
@@ -9,9 +10,11 @@ from collections.abc import Callable
 from types import SimpleNamespace
 
 import gymnasium as gym
+import jax
 import numpy as np
 import torch
 from ampyc.controllers import MinIBSF
+from cbfpy import CBF, CBFConfig
 from stable_baselines3 import PPO
 
 import lure_envs
@@ -21,6 +24,9 @@ from tests.oracles.known_plants import cubic, pendulum
 from tests.oracles.worst_case import boundary_states, random_certificate
 
 BATCH, PEER_CALLS, ROUNDS, PPO_ROUNDS = 1024, 24, 9, 20
+
+# Something to time, and the number of states that it filters.
+Run = tuple[Callable[[], object], int]
 
 
 def interventions(certificate: si.Certificate) -> tuple[Array, Array]:
@@ -33,7 +39,7 @@ def interventions(certificate: si.Certificate) -> tuple[Array, Array]:
     return x[np.resize(changed, BATCH)], u[np.resize(changed, BATCH)]
 
 
-def peer(certificate: si.Certificate, x: Array, u: Array) -> Callable[[], object]:
+def ampyc_run(certificate: si.Certificate, x: Array, u: Array) -> Run:
     """`MinIBSF` on the linear part and the ellipsoid, with the states drawn in to where it can solve."""
     model, (low, high) = certificate.model, certificate.limits.bounds()
     n, m = model.B.shape
@@ -43,17 +49,49 @@ def peer(certificate: si.Certificate, x: Array, u: Array) -> Callable[[], object
     other = MinIBSF(SimpleNamespace(n=n, m=m, A=model.A, B=model.B, U=box), certificate.P, None)
     dx = x[:PEER_CALLS] - model.x_eq
     dx /= np.sqrt(((dx @ certificate.P) * dx).sum(axis=1, keepdims=True))
-    return lambda: [other.solve(a, {"u_L": b - model.u_eq}) for a, b in zip(dx, u, strict=False)]
+    return lambda: [other.solve(a, {"u_L": b - model.u_eq}) for a, b in zip(dx, u, strict=False)], PEER_CALLS
+
+
+def cbfpy_runs(certificate: si.Certificate, x: Array, u: Array, *, faces: bool) -> list[Run]:
+    """Single calls and a batch, on the linear part, with a barrier for each face or one for the ellipsoid.
+
+    With the drift (A − I) x and a gain of 1, the condition on a face is exactly that the next state keeps it.
+    """
+    model, (low, high), (n, m) = certificate.model, certificate.limits.bounds(), certificate.model.B.shape
+    dx, du = x - model.x_eq, u - model.u_eq
+    if not faces:
+        dx /= np.sqrt(((dx @ certificate.P) * dx).sum(axis=1, keepdims=True))
+
+    class Config(CBFConfig):
+        def f(self, z: jax.Array) -> jax.Array:
+            return (model.A - np.eye(n)) @ z
+
+        def g(self, z: jax.Array) -> jax.Array:
+            return jax.numpy.asarray(model.B)
+
+        def h_1(self, z: jax.Array) -> jax.Array:
+            return 1 - (certificate.polytope.H @ z if faces else (z @ certificate.P @ z)[None])
+
+    box = low[n:] - model.u_eq, high[n:] - model.u_eq
+    cbf = CBF.from_config(Config(n, m, *box, solver_tol=1e-5, backend="elastiqp"))
+    one, many = jax.jit(cbf.safety_filter), jax.jit(jax.vmap(cbf.safety_filter))
+    pairs = list(zip(dx[:256], du[:256], strict=True))
+    return [
+        (lambda: [np.asarray(one(a, b)) for a, b in pairs], len(pairs)),
+        (lambda: np.asarray(many(dx, du)), BATCH),
+    ]
 
 
 def microseconds(certificate: si.Certificate) -> Array:
-    """Per state: the peer, single calls, and one batch. The median of interleaved rounds, in CPU time."""
+    """Per state: ours, ampyc's, and cbfpy's two. The median of interleaved rounds, in CPU time."""
     x, u = interventions(certificate)
     pairs = list(zip(x[:256], u[:256], strict=True))
     runs = [
-        (peer(certificate, x, u), PEER_CALLS),
         (lambda: [certificate.filter(a, b) for a, b in pairs], len(pairs)),
         (lambda: certificate.filter(x, u), BATCH),
+        ampyc_run(certificate, x, u),
+        *cbfpy_runs(certificate, x, u, faces=True),
+        *cbfpy_runs(certificate, x, u, faces=False),
     ]
     times = np.empty((ROUNDS, len(runs)))
     for i in range(ROUNDS):
@@ -97,14 +135,16 @@ def main() -> None:
         "random, scalar q holds u": random_certificate(0, 3, 2, tallest=1),
         "random, vector q holds u": random_certificate(0, 3, 2),
     }
-    print(f"{'µs per state':26}states inputs  faces  MinIBSF   single  ratio    batch  ratio")
+    print(f"{'':45}{'ours':>18}{'MinIBSF':>18}{'cbfpy, faces':>18}{'cbfpy, ellipsoid':>18}")
+    print(
+        f"{'µs per state':26}states inputs faces   single    batch   single    ratio"
+        + "   single    batch" * 2
+    )
     for name, certificate in cases.items():
-        other, single, batch = microseconds(certificate)
-        (n, m), faces = certificate.model.B.shape, len(certificate.polytope.H) if certificate.polytope else 0
-        print(
-            f"{name:26}{n:6}{m:7}{faces:7}{other:9.0f}{single:9.1f}{other / single:7.0f}"
-            f"{batch:9.2f}{other / batch:7.0f}"
-        )
+        single, batch, ampyc, *cbfpy = microseconds(certificate)
+        (n, m), faces = certificate.model.B.shape, len(certificate.polytope.H)
+        figures = "".join(f"{figure:9.2f}" for figure in (single, batch, ampyc, ampyc / single, *cbfpy))
+        print(f"{name:26}{n:6}{m:7}{faces:6}{figures}")
 
     plain, shielded = ppo_seconds(cases["Cubic, learned"]).T
     first, median, third = np.quantile(shielded / plain - 1, [0.25, 0.5, 0.75])

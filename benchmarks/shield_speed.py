@@ -11,6 +11,7 @@ import tempfile
 import time
 import tracemalloc
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,7 +24,9 @@ from tests.oracles.known_plants import cubic
 from tests.oracles.worst_case import proposals
 
 # An episode's first steps start well inside the safe set, so they are not timed.
-APPROACH, STEPS, ROUNDS, COPIES = 50, 140, 15, 1024
+APPROACH, STEPS, COPIES = 50, 140, 1024
+# The rounds for each number of copies. None is an environment that is no vector.
+ROUNDS = {None: 200, 8: 50, COPIES: 11, 10 * COPIES: 3}
 FIRST_STEP = """
 import sys
 import gymnasium as gym
@@ -86,8 +89,7 @@ def added(case: Case, copies: int | None) -> tuple[float, float, float]:
         replay(case.plain(copies), executed),
         replay(case.shielded(copies), proposed),
     ]
-    rounds = ROUNDS if copies else 10 * ROUNDS
-    unit, plain, shielded = np.array([[run() for run in runs] for _ in range(rounds)]).T
+    unit, plain, shielded = np.array([[run() for run in runs] for _ in range(ROUNDS[copies])]).T
     extra = (shielded - plain) / (copies or 1)
     return corrected, float(np.median(extra)), float(np.median(extra / unit))
 
@@ -115,24 +117,38 @@ def first_steps(case: Case) -> tuple[float, float]:
     return times[0], float(np.median(times[1:]))
 
 
+def power_grid(*, conic: bool) -> Case:
+    """If `conic`, the model allows a small further channel, whose q is the whole action."""
+    plant = lure_envs.PLANTS["PowerGrid"](3)
+    model = plant.model()
+    if conic:
+        n, m = model.B.shape
+        model = replace(
+            model,
+            G=np.c_[model.G, model.B[:, 0]],
+            Cq=[*model.Cq, np.zeros((m, n))],
+            Dq=[*model.Dq, np.eye(m)],
+            lipschitz=np.r_[model.lipschitz, 0.02],
+        )
+    return Case("lure_envs:Lure/PowerGrid-v0", si.design(model, plant.constraints, alpha=0.98))
+
+
 def main() -> None:
-    grid = lure_envs.PLANTS["PowerGrid"](3)
     cases = {
         "Cubic, 1 input": Case("lure_envs:Lure/Cubic-v0", cubic().certify(cubic().uniform(0))),
-        "PowerGrid, 3 inputs": Case(
-            "lure_envs:Lure/PowerGrid-v0", si.design(grid.model(), grid.constraints, alpha=0.98)
-        ),
+        "PowerGrid, 3 inputs": power_grid(conic=False),
+        "the same, conic": power_grid(conic=True),
     }
     print(f"{'added for each plant':22}copies  corrected       µs    steps    bytes")
     for name, case in cases.items():
-        for copies in (None, 8, COPIES, 10 * COPIES):
+        for copies in ROUNDS:
             corrected, seconds, steps = added(case, copies)
             memory = (peak_bytes(case.shielded(copies)) - peak_bytes(case.plain(copies))) / (copies or 1)
             print(f"{name:22}{copies or '':6}{corrected:11.0%}{seconds * 1e6:9.3f}{steps:9.3f}{memory:9.0f}")
-    print(f"\n{'to the first step, s':22}  cold  warm")
+    print(f"\n{'to the first step, s':22}  warm  cold  compiling")
     for name, case in cases.items():
         cold, warm = first_steps(case)
-        print(f"{name:22}{cold:6.2f}{warm:6.2f}")
+        print(f"{name:22}{warm:6.2f}{cold:6.2f}{cold - warm:11.2f}")
 
 
 if __name__ == "__main__":

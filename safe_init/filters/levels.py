@@ -88,6 +88,7 @@ def add_terms(table: Array, features: Array, first: int, end: int, levels: Array
 @kernel
 def evaluate(table: Array, arguments: Array, features: Array, levels: Array) -> None:
     """The levels at the z with which `features` begins."""
+    short_loops()
     complete(arguments, features)
     clear(levels)
     add_terms(table, features, 0, len(table), levels)
@@ -119,6 +120,7 @@ def most_broken(levels: Array) -> int:
 @kernel
 def keeps_all(table: Array, arguments: Array, features: Array, scratch: Array) -> bool:
     """Whether the z with which `features` begins keeps every inequality."""
+    short_loops()
     levels = scratch[: table.shape[1]]
     evaluate(table, arguments, features, levels)
     return are_kept(levels)

@@ -56,7 +56,11 @@ def _project(
     indices: Indices,
     small: Array,
 ) -> int:
-    """`curved` is None for false, since Numba then compiles none of the code for that case."""
+    """See `Solver`. `curved` is None for false, since Numba then compiles none of the code for that case.
+
+    Each argument adds to the cost of a call, so `by_face`, `indices` and `small` each hold several scratch
+    arrays as their rows.
+    """
     m, missed = box.shape[1], 0
     n = arguments.shape[1] - 2 - m
     features, proposal, target = small[0], small[1], small[2]
@@ -93,6 +97,7 @@ def _update(
     curved: bool | None, table: Array, arguments: Array, features: Array, n: int, by_inequality: Array
 ) -> None:
     """The levels, once the action in `features` has changed."""
+    short_loops()
     copy(by_inequality[_FIXED], by_inequality[_LEVELS])
     end = arguments.shape[1] - 2
     if curved is not None:
@@ -127,9 +132,7 @@ def _correct(
     if curved is not None:
         copy(box[_MIDDLE], features[n:size])
         _update(curved, table, arguments, features, n, by_inequality)
-    n_near = _above(
-        by_inequality[_FIXED if curved is None else _LEVELS], by_inequality[_MAY_BIND], active, near
-    )
+    n_near = _above(by_inequality[_FIXED if curved is None else _LEVELS], by_inequality[_MAY_BIND], near)
 
     kept, step = 2 * m, 0.0
     for attempt in range(_ROUNDS):
@@ -178,17 +181,18 @@ def _correct(
 
 
 @kernel
-def _above(levels: Array, thresholds: Array, words: Indices, indices: Indices) -> int:
-    """List the levels that are above their thresholds, and count them. `words` is scratch."""
+def _above(levels: Array, thresholds: Array, indices: Indices) -> int:
+    """List the levels that are above their thresholds, and count them."""
     long_loops()
-    count, flags = 0, words.view(np.uint8)
-    for j in range(len(levels)):
-        flags[j] = levels[j] > thresholds[j]
-    for word in range(len(levels) // 8):  # Few are above, and the padding makes whole words of eight flags.
-        if words[word]:
-            for j in range(8 * word, 8 * word + 8):
-                indices[count] = j
-                count += flags[j]
+    count = 0
+    for block in range(len(levels) // 8):  # Few are above, and the padding makes whole blocks of eight.
+        has_any = False
+        for k in range(8):
+            has_any |= levels[8 * block + k] > thresholds[8 * block + k]
+        if has_any:
+            for k in range(8):
+                indices[count] = j = 8 * block + k
+                count += levels[j] > thresholds[j]
     return count
 
 
