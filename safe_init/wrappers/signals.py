@@ -35,10 +35,10 @@ class StateReader:
                 )
             self._check_size(space.low.size)
 
-    def one(self, observation: Any) -> Array:
+    def one(self, observation: Any, *, copy: bool = True) -> Array:
         value = observation if self.state is None else self.state(observation)
         if type(value) is np.ndarray and value.shape == (self.size,) and value.dtype.kind == "f":
-            return value.astype(_FLOAT64)
+            return value.astype(_FLOAT64) if copy else value
         try:
             x = np.array(value, dtype=np.float64).ravel()
         except (TypeError, ValueError) as error:

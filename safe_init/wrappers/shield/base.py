@@ -99,8 +99,8 @@ class ShieldBase:
 
     def _safe_action(self, action: Any, *batch: int) -> np.ndarray:
         """The filtered action, in the type and shape that the plant takes."""
-        safety = self.safety_filter
-        is_flat = type(action) is np.ndarray and action.shape == (*batch, self._actuator.size)
+        safety, size = self.safety_filter, self._actuator.size
+        is_flat = type(action) is np.ndarray and action.shape == ((*batch, size) if batch else (size,))
         u = safety.act(action if is_flat else self._actuator.read(action, *batch))  # The filter makes a copy.
         if safety.certificate is not self._checked_certificate:
             check_actions(self._actuator, safety.certificate)

@@ -8,7 +8,7 @@ from gymnasium.vector import VectorEnv
 
 from safe_init._util.arrays import Array
 from safe_init.certificate import Certificate
-from safe_init.certificate.safety_filter import OnBreach
+from safe_init.certificate.safety_filter import OnBreach, step_summary
 from safe_init.data.archive import Archive
 from safe_init.wrappers.copies import is_vec_env
 from safe_init.wrappers.forms import take_form
@@ -59,13 +59,15 @@ class SingleShield(ShieldBase, CertifiedWrapper):
         executed = self._safe_action(action)
         self._state_is_known = False  # Stays so if the step raises, since the plant may have moved.
         observation, reward, terminated, truncated, info = self.env.step(executed.copy())
-        x = self._reader.one(observation)
+        x = self._reader.one(observation, copy=False)  # The filter makes a copy.
         self._state_is_known, self._next_step_resets = True, self._autoresets and (terminated or truncated)
         report = self.safety_filter.observe(x, executed=executed.ravel())
         if self.penalty and report.intervened:
             reward = float(reward) - float(self._correction_penalty(report.proposed, report.executed))
-        summary = StepInfo(report._asdict(), **self.safety_filter.counts)
-        summary["proposed"], summary["executed"] = report.proposed.reshape(executed.shape), executed
+        summary = StepInfo(step_summary(self.safety_filter, report))
+        summary["executed"] = executed
+        if executed.ndim != 1:
+            summary["proposed"] = report.proposed.reshape(executed.shape)
         return observation, reward, terminated, truncated, {**info, "shield": summary}
 
 
