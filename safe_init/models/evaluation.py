@@ -293,9 +293,9 @@ def distance_beyond(balls: Balls, ball: int) -> tuple[float, int]:
 @kernel
 def error_at(balls: Balls, ball: int, channel: int, beyond: float) -> float:
     """A ball's bound on a channel's error, this far beyond its surface."""
-    t = max(beyond, 0.0)
+    t = min(max(beyond, 0.0), balls.reach)
     error = balls.floor[ball, channel] + (balls.slope[ball, channel] + balls.curvature[channel] * t) * t
-    return error if t <= balls.reach else error + balls.outer[ball, channel]
+    return error if beyond <= balls.reach else error + balls.outer[ball, channel]
 
 
 @kernel

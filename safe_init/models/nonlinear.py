@@ -6,9 +6,9 @@
 is the Matérn-5/2 kernel. The rows are summed up by balls, and by a polytope round them all, their hull. Up to
 `reach` beyond that hull, and at a distance t of up to `far` from *any* ball j,
 
-    |εᵢ| ≤ floorⱼᵢ + slopeⱼᵢ t + curvatureᵢ t²,    plus outerⱼᵢ where t > reach.
+    |εᵢ| ≤ floorⱼᵢ + slopeⱼᵢ t + curvatureᵢ t².
 
-Elsewhere nothing is claimed.
+Past t = reach, the bound stays at its value there, plus outerⱼᵢ. Elsewhere nothing is claimed.
 """
 
 from __future__ import annotations

@@ -31,7 +31,7 @@ class Prior:
         starts_at_rest: that every episode starts with the plant standing still under u_eq, however the
             log's runs begin. It matters only where a speed is not measured, or an action is delayed.
         curvature: for a predictive certificate, a bound on how fast the plant's slope may change beyond the
-            rows: by this share of itself over one half-range of the rows. The default is 0.2.
+            rows: by this share of itself over one half-range of the limits. The default is 0.2.
 
     Raises:
         BadData: a matrix is malformed, a flag is not True or False, or the curvature is negative.

@@ -91,6 +91,7 @@ def _certificate(given: Request, indices: tuple[int, ...], growth: Regrowth | No
         memory,
         request.tick,
         None if estimates is None else (estimates, replay.errors(estimates)),
+        grows=growth is not None,
     )
     lags = Lags(memory.state_lags, ((0,),) * archive.n_inputs)
     shown = white + sensor.sensor_error(
@@ -135,7 +136,7 @@ def _certificate(given: Request, indices: tuple[int, ...], growth: Regrowth | No
         points[:, : memory.size] + mean.data.step * mean.data.scale[: memory.size], points[:, memory.size :]
     ]
     spare = half_the_gaps(
-        limit_tables(limits, angles, predictive), np.vstack([points, ends]), mean.data.scale
+        limit_tables(limits, angles, predictive), np.vstack([points, ends]), fit.model.scale
     )
     certificate = Certificate.from_core(
         core,

@@ -22,8 +22,8 @@ from safe_init.synthesis.rest_cores import CoreBuilder, Recipe
 # More cores make plans shorter, and certifying and each step slower. They are at least this far apart, in
 # half-ranges of the rows.
 _CORES, _SPACING = 128, 0.08
-# The rows from which rest points are sought.
-_SEEDS = 1500
+# The rows from which rest points are sought, and how far they are stretched from their middle.
+_SEEDS, _STRETCH = 1500, 1.1
 # A rest point needs this much room, in half-ranges of the rows.
 _LEAST_ROOM = 0.04
 # At most this many rest points have every recipe tried.
@@ -96,7 +96,8 @@ class RestSearch:
 
     def _rest_points_under(self, u_eq: Array | None) -> Array:
         builder, data, n, size = self.builder, self.data, self.memory.n_states, self.data.n_states
-        seeds = data.to_plant(data.z[at_most(data.uncrowded, _SEEDS)])
+        # A rest point a little beyond the rows may hold a core too, and lets them grow sooner.
+        seeds = data.centre + _STRETCH * builder.model.model.scale * data.z[at_most(data.uncrowded, _SEEDS)]
         seeds[:, size:] = (seeds[:, size:] + data.centre[size:]) / 2 if u_eq is None else u_eq
         free = ~self._are_actions | (u_eq is None)
         points = self._still(settle(builder.model, self._still(seeds), free, builder.is_discrete))

@@ -184,7 +184,11 @@ def cstr():
 
     low, high = np.array([0.7, 300.0]), np.array([1.0, 350.0])
 
-    def make(**more):
+    def read(observation):
+        """The observation is scaled to ±1."""
+        return np.r_[low, 0.8] + (observation + 1) / 2 * np.r_[high - low, 0.1]
+
+    def make():
         return gym.wrappers.TimeLimit(
             pcgym.make_env(
                 {
@@ -195,8 +199,6 @@ def cstr():
                     "a_space": {"low": np.array([295.0]), "high": np.array([302.0])},
                     "x0": np.array([0.8, 330, 0.8]),
                     "model": "cstr",
-                    "normalise_o": False,
-                    **more,
                 }
             ),
             100,
@@ -205,10 +207,10 @@ def cstr():
     return Job(
         make,
         si.Constraints.box(low, high, -1, 1),
-        lambda observation, info: ((observation[:2] < low) | (observation[:2] > high)).any(),
-        lambda observation: np.clip([40 * (observation[0] - observation[2])], -1, 1),
-        lambda observations, _: np.exp(-np.abs(observations[:, 0] - observations[:, 2]) / 0.02).mean(),
-        lambda observation: observation[:2],
+        lambda observation, info: (np.abs(observation[:2]) > 1).any(),
+        lambda observation: np.clip([40 * (read(observation)[0] - read(observation)[2])], -1, 1),
+        lambda observations, _: np.exp(-np.abs(read(observations) @ [1, 0, -1]) / 0.02).mean(),
+        lambda observation: read(observation)[:2],
         {"predictive": True},
     )
 

@@ -4,7 +4,7 @@ The rows are grouped into balls. A ball's floor is the largest error in and arou
 Lipschitz constant of the error: enough to cover every row within reach, and the growth that is seen when the
 outermost rows are predicted from the others. Both are multiplied by a factor, which is calibrated by
 cross-validation: the bound from the other folds must cover nearly all of each fold, and is never less than
-twice what it was built from.
+twice what it was built from. What a modest factor leaves uncovered is added to every ball's slope.
 """
 
 from __future__ import annotations
@@ -27,7 +27,8 @@ REACH = 0.3
 _BALLS, _ROWS_PER_BALL = 1024, 4
 # A floor covers this many of the nearest rows, and all within this multiple of the ball's radius.
 _NEIGHBOURS, _AROUND = 24, 1.25
-LEAST_FACTOR = 2.0
+# A row at the edge of a kink may need hundreds, which would multiply that row's own large error too.
+LEAST_FACTOR, _MOST_FACTOR = 2.0, 6.0
 # One held-out row in this many may need a larger factor. It is covered where it lies, and counts towards the
 # risk. Letting the worst row set the factor everywhere left a double pendulum almost no room.
 _ROWS_PER_MISS = 1200
@@ -44,12 +45,14 @@ _LEVELS = (0.5, 0.9, 1.0)
 _UNIFORM = 3**-0.5
 
 
-def whitening_metric(z: Array, actions: slice, pairs: list[tuple[int, int]], action_weight: float) -> Array:
+def whitening_metric(
+    z: Array, actions: slice, pairs: list[tuple[int, int]], action_weight: float, widening: Array
+) -> Array:
     """T, so that T z spreads like a uniform variable on [−1, 1] in every direction, once crowds are thinned.
 
     A thin cloud of rows, as an unstable plant leaves, is then as wide across as along. Each of the `pairs` is
     the sine and cosine of an angle, whose thinness is only that of an arc. What the states do not tell of the
-    `actions` counts by `action_weight`.
+    `actions` counts by `action_weight`. Each column is taken to be `widening` times as wide as it is.
     """
     is_action = np.zeros(z.shape[1], dtype=bool)
     is_action[actions] = True
@@ -57,6 +60,7 @@ def whitening_metric(z: Array, actions: slice, pairs: list[tuple[int, int]], act
     for count in (len(z), min(_BALLS, len(z) // _ROWS_PER_BALL) // 4):
         spread = z if count == len(z) else z[farthest_point_sample(z @ metric.T, max(count, 25 * z.shape[1]))]
         covariance = np.cov(spread.T) + 1e-8 * np.eye(z.shape[1])
+        covariance += np.diag(_UNIFORM**2 * (widening**2 - 1))
         for pair in pairs:
             covariance[pair, pair] += covariance[pair, pair].sum() / 4
         metric[:, order] = _UNIFORM * np.linalg.inv(np.linalg.cholesky(covariance[np.ix_(order, order)]))
@@ -173,7 +177,14 @@ def calibrate(
             sizes = errors.sizes[row] * (is_ordinary[row] & (errors.sizes[row] > errors.noise))
             needed = np.zeros(len(folds))
             np.maximum.at(needed, row, (sizes - errors.curvature * t**2) / cone * (t <= _CLOSE))
-            factor = max(LEAST_FACTOR, float(np.sort(needed)[-1 - len(folds) // _ROWS_PER_MISS]))
+            excused = -1 - len(folds) // _ROWS_PER_MISS
+            factor = float(np.clip(np.sort(needed)[excused], LEAST_FACTOR, _MOST_FACTOR))
+            # What that leaves is a change of slope that the other rows gave no hint of, as at a kink.
+            needed = np.zeros(len(folds))
+            left = (sizes - errors.curvature * t**2 - factor * cone) * (t <= _CLOSE)
+            np.maximum.at(needed, row, left / np.maximum(t, _CLOSE))
+            kink = LEAST_FACTOR * float(np.sort(needed)[excused])
+            cone = cone + kink / factor * t
             # Further out, an error that breaks the cone shows curvature, and says nothing of the other rows.
             shown = ((sizes - factor * cone)[t > _CLOSE] / t[t > _CLOSE] ** 2).max(initial=0.0)
             bend, share = (
@@ -184,9 +195,8 @@ def calibrate(
             floor, slope = (
                 factor * part for part in cover.cone(errors, np.ones(len(folds), dtype=bool), level)
             )
-            options.append(
-                (np.median(floor) + bend * _CLOSE**2 / 4, np.maximum(floor, errors.noise), slope, bend, share)
-            )
+            usual = np.median(floor) + kink * _CLOSE / 2 + bend * _CLOSE**2 / 4
+            options.append((usual, np.maximum(floor, errors.noise), slope + kink, bend, share))
             if factor < 1.5 * LEAST_FACTOR and bend == errors.curvature:
                 break
         for found, value in zip(

@@ -36,13 +36,17 @@ from safe_init.models.prior import Prior
 
 # The share of the rows, furthest out, that is predicted from the rest to see how errors grow beyond the data.
 _SHELL = 0.1
-# Rows near rest show no curvature, so at least this much is assumed: over one half-range, a channel's slope
-# may change by this share of itself. More is more cautious beyond the rows, and leaves less room there.
-DEFAULT_CURVATURE = 0.2
+# Rows near rest show no curvature, so at least this much is assumed: over one half-range of the limits, a
+# channel's slope may change by this share of itself. More is more cautious beyond the rows, and leaves less
+# room there. Limits count as no wider than the rows divided by the second number.
+DEFAULT_CURVATURE, _LEAST_SHARE = 0.2, 0.1
+# While growing, a state's rows count as spanning this share of its limits, or else this many times their own
+# range. Otherwise a state that starts near 0, as a cart's position does, takes dozens of refits to get far.
+_FIRST_SHARE, _MOST_WIDENING = 0.25, 6.0
 # Where no row shows an action entering other than linearly, a distance in it counts by this share.
 _LINEAR_ACTION_WEIGHT = 0.4
 # Beyond the rows, the bound is at least this many of the regression's standard deviations.
-_DEVIATIONS = 3.0
+_DEVIATIONS, _PROBES = 3.0, 1000
 # The bound is built from this many rows, and then from any others that do not fit it.
 _CALIBRATED_ROWS = 20_000
 # Noise seldom exceeds this many times its median size. What does is the fit's own error, as at a kink.
@@ -69,12 +73,14 @@ def fit_bound(
     prior: Prior,
     memory: Memory,
     tick: Callable[[], object],
-    estimated: tuple[Archive, Array] | None = None,
+    estimated: tuple[Archive, Array] | None,
+    grows: bool,
 ) -> NonlinearFit:
     """Calibrate the bound on the mean's errors.
 
     Args:
         estimated: the same rows as an observer saw them, and their errors. The bound is then for those.
+        grows: whether a state whose rows span little of its limits is to be trusted further beyond them.
     """
     data, n, is_ordinary, basis = mean.data, mean.data.n_states, mean.is_ordinary, mean.basis
     points, own, held_out = data.to_plant(data.z), mean.own, mean.held_out
@@ -90,7 +96,13 @@ def fit_bound(
         # If the plant is affine in u then so is the error, which is therefore largest at a logged level.
         weight = 0.0 if prior.control_affine else _LINEAR_ACTION_WEIGHT
     weight /= np.sqrt(1 + max(memory.input_lags))
-    metric = whitening_metric(z[at_most(data.uncrowded, _CALIBRATED_ROWS)], actions, mean.pairs, weight)
+    shares, widening = _shares_of_limits(data, memory.n_states), np.ones(len(mean.unit))
+    if grows:
+        widening[: len(shares)] = np.nan_to_num(np.clip(_FIRST_SHARE / shares, 1, _MOST_WIDENING), nan=1.0)
+    metric = whitening_metric(
+        z[at_most(data.uncrowded, _CALIBRATED_ROWS)], actions, mean.pairs, weight, widening
+    )
+    scale = data.scale * widening[: len(data.scale)]
     places = z @ metric.T
     growth = _growth(mean, places)
 
@@ -105,7 +117,8 @@ def fit_bound(
     is_noise = sizes <= np.minimum(noise, _USUAL_NOISE * np.median(sizes[is_ordinary], axis=0))
     standing_out, least = sizes * ~is_noise, np.maximum(least, noise / LEAST_FACTOR)
     curvature = DEFAULT_CURVATURE if prior.curvature is None else prior.curvature
-    bends = curvature / 2 * np.sqrt(3) * mean.values[mean.rows].std(axis=0)
+    share = 1.0 if np.isnan(shares).all() else np.clip(np.nanmean(shares), _LEAST_SHARE, 1.0)
+    bends = curvature * share / 2 * np.sqrt(3) * mean.values[mean.rows].std(axis=0)
     # What only remembers another value is exact, however far from the rows.
     bends[memory.n_states :] = 0.0
 
@@ -119,19 +132,44 @@ def fit_bound(
             for i in range(n)
         ]
         cover = Cover(places[used])
-        bound, shares = calibrate(cover, metric / mean.unit, errors, mean.folds[used], is_ordinary[used])
+        bound, taken = calibrate(cover, metric / mean.unit, errors, mean.folds[used], is_ordinary[used])
         bound = with_hull(_with_doubt(bound, mean.fits, metric, possible), z * mean.unit, mean.unit, is_state)
-        model = NonlinearModel(data.centre, data.scale, mean.angles, basis, mean.terms, bound)
+        bound = _with_doubt_in_holes(bound, mean, possible)
+        model = NonlinearModel(data.centre, scale, mean.angles, basis, mean.terms, bound)
         tick()
         others = np.setdiff1d(np.arange(len(z)), used)
         misfits = others[(sizes[others] > CompiledModel(model).bounds(points[others])).any(axis=1)]
         if not len(misfits):
             break
         used = np.union1d(used, misfits)
-    in_time = shares[np.argsort(np.argsort(data.trajectories.order)[used])]
+    in_time = taken[np.argsort(np.argsort(data.trajectories.order)[used])]
     bursts = autocorrelation_time((in_time > np.quantile(in_time, 0.97)).astype(float))
     order = OrderStatistics(len(used), len(used) / max(bursts, rows_per_value), n)
-    return NonlinearFit(model, order, int((shares > 1 + 1e-9).sum()), notes)
+    return NonlinearFit(model, order, int((taken > 1 + 1e-9).sum()), notes)
+
+
+def _shares_of_limits(data: NormalizedData, n: int) -> Array:
+    """How much of the way between its two limits each measured state's rows span; NaN if it lacks one."""
+    return np.where(data.open.any(axis=0), np.nan, 2 / (data.high - data.low))[:n]
+
+
+def _with_doubt_in_holes(bound: ErrorBound, mean: MeanFit, possible: Callable[[Array], Array]) -> ErrorBound:
+    """The bound, raised to cover the regression's doubt at probes between the rows, far from any ball."""
+    rng, z = np.random.default_rng(0), mean.z[mean.rows]
+    first, second = z[rng.integers(len(z), size=(2, _PROBES))]
+    probes = possible(
+        np.where(
+            rng.random(first.shape) < 0.5, first, (first + second) / 2 * rng.uniform(0.8, 1.4, (_PROBES, 1))
+        )
+    )
+    psi = probes * mean.unit
+    along, ball = psi @ bound.faces.T, KDTree(bound.centres).query(psi @ bound.metric.T)[1]
+    t = np.linalg.norm(psi @ bound.metric.T - bound.centres[ball], axis=1) - bound.radii[ball]
+    is_hole = (t > REACH) & (t < bound.far) & ((bound.ends[0] < along) & (along < bound.ends[1])).all(axis=1)
+    if not is_hole.any():
+        return bound
+    doubts = [np.quantile(fit.std(probes[is_hole]), 0.95) for fit in mean.fits]
+    return replace(bound, outer=np.maximum(bound.outer, _DEVIATIONS * np.array(doubts)))
 
 
 def _growth(mean: MeanFit, places: Array) -> Array:
