@@ -15,7 +15,7 @@ from safe_init.evidence import Evidence
 from safe_init.models.invariant_polytope import InvariantPolytope
 from safe_init.models.lure import LureModel
 from safe_init.models.memory import Memory
-from safe_init.models.nonlinear import ErrorBound, KernelSum, NonlinearModel
+from safe_init.models.nonlinear import ErrorBound, Hinge, KernelSum, NonlinearModel
 from safe_init.models.observer import Hold, NoiseModel, Observer
 from safe_init.models.predictive import Caution, PlannerSettings, Predictive, RestCore, SaturatedObserver
 from safe_init.sets.constraints import Constraints
@@ -92,7 +92,11 @@ def _constraints(fields: dict[str, Any]) -> Constraints:
 
 def _predictive(fields: dict[str, Any]) -> Predictive:
     model, cores = fields["model"], fields["other_cores"]
-    model.update(terms=[KernelSum(**one) for one in model["terms"]], bound=ErrorBound(**model["bound"]))
+    model.update(
+        terms=[KernelSum(**one) for one in model["terms"]],
+        bound=ErrorBound(**model["bound"]),
+        hinges=[Hinge(**one) for one in model["hinges"]],
+    )
     fields.update(
         model=NonlinearModel(**model),
         other_cores=[RestCore(_model(core.pop("model")), **core) for core in cores],

@@ -104,6 +104,13 @@ class KernelSumRecord(Record):
     weights: Vector
 
 
+class HingeRecord(Record):
+    channel: int
+    normal: Vector
+    offset: float
+    weight: float
+
+
 class ErrorBoundRecord(Record):
     metric: Matrix
     centres: Matrix
@@ -127,6 +134,7 @@ class NonlinearModelRecord(Record):
     basis: Matrix
     terms: list[KernelSumRecord]
     bound: ErrorBoundRecord
+    hinges: list[HingeRecord] = Field(default_factory=list)
 
 
 class RestCoreRecord(Record):

@@ -118,6 +118,9 @@ def _nonlinear_model(predictive: Predictive, names: Sequence[str]) -> Lines:
             lines.append(
                 (f"channel {term.channel}", f"{len(term.weights)} kernels in {inputs}; acts on {targets}")
             )
+    for hinge in model.hinges:
+        inputs = ", ".join(dict.fromkeys(features[hinge.normal != 0]))
+        lines.append((f"channel {hinge.channel}", f"a kink in {inputs}"))
     errors = model.bound.floor @ np.abs(model.basis.T)
     span = f"{show(predictive.action_low)} to {show(predictive.action_high)}"
     return [

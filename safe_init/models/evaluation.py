@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from safe_init._util.arrays import Array
 from safe_init._util.kernels import entry_point, kernel
-from safe_init.models.nonlinear import KernelSum, NonlinearModel
+from safe_init.models.nonlinear import Hinge, KernelSum, NonlinearModel
 
 TURN = 2 * np.pi
 # exp(−t) is the 64th power of a series in t/64, which vectorises, unlike the library's.
@@ -28,6 +28,7 @@ class Mean(NamedTuple):
     directions: Array  # These and the points are multiplied by √5.
     points: Array
     weights: Array
+    hinges: Array  # For each, its normal, and then its offset, its weight and its channel.
     psi: Array
     g: Array
     slopes: Array
@@ -60,7 +61,9 @@ class Balls(NamedTuple):
     scores: NDArray[np.float32]
 
 
-def mean_tables(centre: Array, angles: tuple[int, ...], basis: Array, terms: Sequence[KernelSum]) -> Mean:
+def mean_tables(
+    centre: Array, angles: tuple[int, ...], basis: Array, terms: Sequence[KernelSum], hinges: Sequence[Hinge]
+) -> Mean:
     n, size = len(basis), len(centre) + len(angles)
     affine, bent = np.zeros((n, size + 1)), [term for term in terms if len(term.weights)]
     for term in terms:
@@ -81,6 +84,9 @@ def mean_tables(centre: Array, angles: tuple[int, ...], basis: Array, terms: Seq
         directions,
         points,
         weights,
+        np.array([np.r_[one.normal, one.offset, one.weight, one.channel] for one in hinges]).reshape(
+            -1, size + 3
+        ),
         *(np.zeros(shape) for shape in (size, n, (n, size), (2, max(rank, count)))),
     )
 
@@ -98,7 +104,10 @@ class CompiledModel:
 
     def __init__(self, model: NonlinearModel) -> None:
         bound, size = model.bound, len(model.bound.metric)
-        self.model, self.mean = model, mean_tables(model.centre, model.angles, model.basis, model.terms)
+        self.model, self.mean = (
+            model,
+            mean_tables(model.centre, model.angles, model.basis, model.terms, model.hinges),
+        )
         parts = bound.metric, bound.centres, bound.radii, bound.low, bound.high, bound.floor, bound.slope
         in_places = bound.faces @ np.linalg.pinv(bound.metric)
         is_seen = np.isclose(
@@ -205,6 +214,15 @@ def hessian_norm(mean: Mean, term: int) -> float:
 
 
 @kernel
+def past_hinge(mean: Mean, hinge: int) -> float:
+    """h·ψ − c, at the ψ that is set."""
+    past = -mean.hinges[hinge, -3]
+    for j in range(len(mean.psi)):
+        past += mean.hinges[hinge, j] * mean.psi[j]
+    return past
+
+
+@kernel
 def predict(mean: Mean, point: Array, step: Array, jacobian: Array) -> None:
     """Write the predicted x⁺ − x at the point (x, u), and its Jacobian."""
     lift(mean, point)
@@ -231,6 +249,12 @@ def predict(mean: Mean, point: Array, step: Array, jacobian: Array) -> None:
             for j in range(len(psi)):
                 slopes[i, j] += rate * mean.directions[term, r, j]
         mean.g[i] += value
+    for hinge in range(len(mean.hinges)):
+        past, weight, i = past_hinge(mean, hinge), mean.hinges[hinge, -2], int(mean.hinges[hinge, -1])
+        if past > 0:
+            mean.g[i] += weight * past
+            for j in range(len(psi)):
+                slopes[i, j] += weight * mean.hinges[hinge, j]
 
     for row in range(n):
         step[row] = 0.0

@@ -1,6 +1,8 @@
 """A nonlinear model of the step, with an error bound that grows with the distance from the rows.
 
-    x⁺ = x + G (g(ψ) + ε),  where each gᵢ is a sum of terms  a·(1, ψ) + Σₖ αₖ k(‖W ψ − cₖ‖).
+    x⁺ = x + G (g(ψ) + ε),  where each gᵢ is a sum of terms  a·(1, ψ) + Σₖ αₖ k(‖W ψ − cₖ‖),
+
+and of hinges  w max(h·ψ − c, 0).
 
 ψ holds (x, u) less a centre, with the sine of each angle in its place and the cosine, less 1, at the end. k
 is the Matérn-5/2 kernel. The rows are summed up by balls, and by a polytope round them all, their hull. Up to
@@ -78,6 +80,20 @@ class KernelSum:
         # Between samples it is within gap²/8 times the fourth derivative of their chord.
         between = np.abs(self.weights).sum() * (_LARGEST_BEND**2 * gap**2 / 8 + 1e-14)
         return first, width, np.minimum(largest + between, self.bend)
+
+
+@dataclass(frozen=True, eq=False)
+class Hinge:
+    """A kink in a `channel`: `weight` max(`normal` · ψ − `offset`, 0)."""
+
+    channel: int
+    normal: Array
+    offset: float
+    weight: float
+
+    def __post_init__(self) -> None:
+        offset, weight = numbers("A hinge's offset and weight", [self.offset, self.weight]).tolist()
+        freeze(self, normal=numbers("normal", self.normal).ravel(), offset=offset, weight=weight)
 
 
 @dataclass(frozen=True, eq=False)
@@ -161,6 +177,7 @@ class NonlinearModel:
     basis: Array
     terms: tuple[KernelSum, ...]
     bound: ErrorBound
+    hinges: tuple[Hinge, ...] = ()
 
     def __post_init__(self) -> None:
         n, centre, angles = (
@@ -175,12 +192,22 @@ class NonlinearModel:
             and sorted(set(angles) & set(range(n))) == list(angles)
             and 0 < len(self.terms) <= n * (size + 1)
             and all(len(term.affine) == size + 1 and term.channel in range(n) for term in self.terms)
+            and len(self.hinges) <= _MOST_POINTS
+            and all(len(hinge.normal) == size and hinge.channel in range(n) for hinge in self.hinges)
             and (len(self.bound.metric), len(self.bound.curvature)) == (size, n)
         ):
             raise BadData("The parts of the nonlinear model do not have the same states, inputs and angles.")
         if not ((scale > 0).all() and np.linalg.cond(basis / scale[:n, None]) < 1e9):
             raise BadData("The nonlinear model needs a positive scale, and independent channels.")
-        freeze(self, centre=centre, scale=scale, angles=angles, basis=basis, terms=tuple(self.terms))
+        freeze(
+            self,
+            centre=centre,
+            scale=scale,
+            angles=angles,
+            basis=basis,
+            terms=tuple(self.terms),
+            hinges=tuple(self.hinges),
+        )
 
     @property
     def n_states(self) -> int:

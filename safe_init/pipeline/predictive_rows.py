@@ -167,6 +167,6 @@ class _Rows:
 def _remembering(request: Request, angles: tuple[int, ...], memory: Memory) -> Archive:
     """The archive over the memory's state. Without an observer, that takes no model."""
     archive = request.archive
-    none = mean_tables(np.zeros(memory.size + archive.n_inputs), angles, np.eye(memory.size), ())
+    none = mean_tables(np.zeros(memory.size + archive.n_inputs), angles, np.eye(memory.size), (), ())
     estimator = estimator_tables(memory, angles, None)
     return replayed(none, estimator, memory, archive, request.links, archive.u.mean(axis=0))

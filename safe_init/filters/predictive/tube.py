@@ -28,6 +28,7 @@ from safe_init.models.evaluation import (
     error_at,
     hessian_norm,
     locate,
+    past_hinge,
     predict,
     wrapped,
 )
@@ -229,6 +230,11 @@ def _bound_errors(mean: Mean, balls: Balls, tube: Tube, ball: int) -> bool:
                 if bend * radius**2 > _SLIGHT * error:
                     bend = min(bend, _local_bend(mean, tube.bends[term], term, radius))
                 error += bend / 2 * radius**2 + tube.roundings[term] * (1 + radius)
+        for hinge in range(len(mean.hinges)):
+            if mean.hinges[hinge, -1] == i:
+                # A hinge is its own tangent, but for the part of the ellipsoid that lies across the kink.
+                across = _support(mean.hinges[hinge], joint, extra) - abs(past_hinge(mean, hinge))
+                error += 0.0 if across <= 0 else abs(mean.hinges[hinge, -2]) * across
         for j in range(len(psi)):
             error += abs(mean.slopes[i, j]) * extra[j]
         errors[i] = _INFLATION * error
@@ -242,14 +248,21 @@ def _is_near_hull(balls: Balls, psi: Array, joint: Array, extra: Array, width: f
     for face in range(balls.faces.shape[1]):
         if balls.excess[1, face] + balls.stretch[face] * width <= balls.reach:
             continue
-        value, square = balls.excess[1, face], 0.0
-        for i in range(len(psi)):
-            value += abs(balls.faces[i, face]) * extra[i]
-            for j in range(len(psi)):
-                square += balls.faces[i, face] * joint[i, j] * balls.faces[j, face]
-        if not value + _INFLATION * sqrt(abs(square)) <= balls.reach:
+        if not balls.excess[1, face] + _support(balls.faces[:, face], joint, extra) <= balls.reach:
             return False
     return True
+
+
+@kernel
+def _support(normal: Array, joint: Array, extra: Array) -> float:
+    """A bound on |normal · Δψ| over the ellipsoid."""
+    square, more = 0.0, 0.0
+    for i in range(len(joint)):
+        if normal[i] != 0:
+            more += abs(normal[i]) * extra[i]
+            for j in range(len(joint)):
+                square += normal[i] * joint[i, j] * normal[j]
+    return _INFLATION * (sqrt(abs(square)) + more)
 
 
 @kernel

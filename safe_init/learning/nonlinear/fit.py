@@ -26,9 +26,9 @@ from safe_init.learning.nonlinear.hull import with_hull
 from safe_init.learning.nonlinear.mean import ChannelFit
 from safe_init.learning.nonlinear.mean_fit import MeanFit
 from safe_init.learning.normalized_data import NormalizedData
-from safe_init.learning.order_statistics import OrderStatistics
+from safe_init.learning.order_statistics import TAIL_CHANCE, OrderStatistics
 from safe_init.learning.structure import MATERIAL, RESOLUTION
-from safe_init.learning.time_series import autocorrelation_time
+from safe_init.learning.time_series import autocorrelation_time, extrapolated_maximum
 from safe_init.models.evaluation import CompiledModel
 from safe_init.models.memory import Memory
 from safe_init.models.nonlinear import ErrorBound, NonlinearModel, features, points_of
@@ -40,6 +40,7 @@ _SHELL = 0.1
 # channel's slope may change by this share of itself. More is more cautious beyond the rows, and leaves less
 # room there. Limits count as no wider than the rows divided by the second number.
 DEFAULT_CURVATURE, _LEAST_SHARE = 0.2, 0.1
+_AFTER_A_KINK = 2.0
 # While growing, a state's rows count as spanning this share of its limits, or else this many times their own
 # range. Otherwise a state that starts near 0, as a cart's position does, takes dozens of refits to get far.
 _FIRST_SHARE, _MOST_WIDENING = 0.25, 6.0
@@ -92,7 +93,8 @@ def fit_bound(
     sizes = np.maximum(sizes, mean.sizes - _USUAL_NOISE * np.median(mean.sizes[is_ordinary], axis=0))
 
     actions, weight = slice(n - sum(memory.input_lags), len(data.scale)), 1.0
-    if not any(term.directions[:, actions].any() for term in mean.terms):
+    bent = [*(term.directions for term in mean.terms), *(hinge.normal[None] for hinge in mean.hinges)]
+    if not any(directions[:, actions].any() for directions in bent):
         # If the plant is affine in u then so is the error, which is therefore largest at a logged level.
         weight = 0.0 if prior.control_affine else _LINEAR_ACTION_WEIGHT
     weight /= np.sqrt(1 + max(memory.input_lags))
@@ -106,7 +108,9 @@ def fit_bound(
     places = z @ metric.T
     growth = _growth(mean, places)
 
-    noise, rows_per_value, notes = _noise(data, held_out, is_ordinary)
+    noise, rows_per_value, notes = _noise(
+        data, mean.held_out, None if estimated is None else held_out, is_ordinary
+    )
     # A float32 reading is rounded in proportion to its size, and the sum of the kernels to that of its terms.
     rounding = np.abs(np.linalg.inv(basis)) @ (2.0**-24 * np.abs(points[:, :n]).max(axis=0))
     least = (
@@ -119,6 +123,8 @@ def fit_bound(
     curvature = DEFAULT_CURVATURE if prior.curvature is None else prior.curvature
     share = 1.0 if np.isnan(shares).all() else np.clip(np.nanmean(shares), _LEAST_SHARE, 1.0)
     bends = curvature * share / 2 * np.sqrt(3) * mean.values[mean.rows].std(axis=0)
+    # A channel that has one kink may well have another.
+    bends[[hinge.channel for hinge in mean.hinges]] *= _AFTER_A_KINK
     # What only remembers another value is exact, however far from the rows.
     bends[memory.n_states :] = 0.0
 
@@ -135,7 +141,7 @@ def fit_bound(
         bound, taken = calibrate(cover, metric / mean.unit, errors, mean.folds[used], is_ordinary[used])
         bound = with_hull(_with_doubt(bound, mean.fits, metric, possible), z * mean.unit, mean.unit, is_state)
         bound = _with_doubt_in_holes(bound, mean, possible)
-        model = NonlinearModel(data.centre, scale, mean.angles, basis, mean.terms, bound)
+        model = NonlinearModel(data.centre, scale, mean.angles, basis, mean.terms, bound, mean.hinges)
         tick()
         others = np.setdiff1d(np.arange(len(z)), used)
         misfits = others[(sizes[others] > CompiledModel(model).bounds(points[others])).any(axis=1)]
@@ -238,19 +244,32 @@ def _nearest_possible(
     return features(points, centre, angles) / unit
 
 
-def as_noise(errors: Array, is_used: Mask) -> Array:
+def as_noise(errors: Array, is_used: Mask, least: float = 2 * MATERIAL) -> Array:
     """The errors, as far as they are alike everywhere. The local bound covers what stands out."""
     median = np.median(np.abs(errors[is_used]), axis=0)
-    largest = _LARGEST_NOISE * median * (_LARGEST_NOISE * median > 2 * MATERIAL)
+    largest = _LARGEST_NOISE * median * (_LARGEST_NOISE * median > least)
     return np.asarray(np.clip(errors, -largest, largest) * is_used[:, None])
 
 
-def _noise(data: NormalizedData, errors: Array, is_used: Mask) -> tuple[Array, float, list[str]]:
-    """A bound on each channel's noise and on what actions drive of it, and how many rows count as one."""
+def _noise(
+    data: NormalizedData, errors: Array, corrections: Array | None, is_used: Mask
+) -> tuple[Array, float, list[str]]:
+    """A bound on each channel's noise and on what actions drive of it, and how many rows count as one.
+
+    With an observer, the bound is on its `corrections`. They follow one another closely, which would pass for
+    a drift, so only the readings' own `errors` are searched for what is not noise.
+    """
     rows = np.flatnonzero(is_used)
     if not (usual := as_noise(errors, is_used)[rows]).any():
         return np.zeros(errors.shape[1]), 1.0, []
     noise = Noise(data, rows, usual, np.zeros(len(data.scale)))
+    tail = noise.tail_bound(usual[:0])
+    if corrections is not None:
+        sizes = np.abs(as_noise(corrections, is_used, least=0.0)[rows])
+        tail = (
+            extrapolated_maximum(sizes, len(rows) / noise.autocorrelation_time, TAIL_CHANCE)
+            + noise.predictable
+        )
     # A slope that varies between episodes is at its worst at the edge of the rows.
-    bound = (noise.tail_bound(usual[:0]) + noise.gains.sum(axis=1)) * usual.any(axis=0)
+    bound = (tail + noise.gains.sum(axis=1)) * usual.any(axis=0)
     return bound, noise.autocorrelation_time, noise.findings[:3]

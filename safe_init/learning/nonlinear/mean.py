@@ -28,6 +28,8 @@ _SEARCHED_ROWS, _FITTED_ROWS = 2500, 8000
 # The filter's time grows with the inducing points, so more are taken only while they cut the error this much,
 # and while it is above this share of a half-range.
 _POINTS, _WORTHWHILE, _FINE_ENOUGH = (24, 48, 96, 192, 320, 500), 1.25, 3e-6
+# Beyond this many, they must cut it twice over.
+_MANY = 96
 # A state's step shares earlier channels if they leave less than this share of its nonlinear part.
 _SHARED = 0.3
 # A term for each feature is tried where one joint term leaves more than this error. It is pursued unless it
@@ -149,7 +151,7 @@ class ChannelFit:
             chosen = z[informative_subset(z @ directions.T, best.residual, count)]
             fit = SparseGP(sample, directions, chosen)
             if np.abs(best.held_out).mean() / np.abs(fit.held_out).mean() > (
-                _WORTHWHILE if len(places) else 1.005
+                (_WORTHWHILE if count <= _MANY else _WORTHWHILE**2) if len(places) else 1.005
             ):
                 best, places = fit, chosen
             elif count > 2 * max(len(places), counts[0]):

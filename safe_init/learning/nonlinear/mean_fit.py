@@ -8,16 +8,20 @@ from functools import cached_property
 import numpy as np
 
 from safe_init._util.arrays import Array, Mask
+from safe_init.data.crowding import at_most
+from safe_init.learning.nonlinear.kinks import find_kinks
 from safe_init.learning.nonlinear.mean import ChannelFit, find_directions, shared_channels
 from safe_init.learning.normalized_data import NormalizedData
+from safe_init.learning.regression.kernel import Indices
 from safe_init.learning.structure import MATERIAL
 from safe_init.models.evaluation import Mean, mean_tables
 from safe_init.models.memory import Memory
-from safe_init.models.nonlinear import features
+from safe_init.models.nonlinear import Hinge, features
 from safe_init.models.prior import Prior, channel_arguments
 
 # Folds are made of runs of consecutive rows, since a row's neighbours in time would give it away.
 _FOLDS, _RUNS_PER_FOLD = 4, 10
+_ROWS_FOR_KINKS, _OUTERMOST = 1500, 20
 
 
 class MeanFit:
@@ -65,15 +69,23 @@ class MeanFit:
         declared = _declared_features(prior, data, angles) if measured == n else None
         groups = [[j, *(cosine for sine, cosine in self.pairs if sine == j)] for j in range(size)]
         found = [find_directions(z, y, rows, declared, seed, tick) for y in self.values.T]
+        smooth, hinges, some = self.values.copy(), list[Hinge](), _with_outermost(z, rows)
+        for i, y in enumerate(smooth.T):
+            kinks = find_kinks(z[some], y[some], found[i])
+            if len(kinks.weights):
+                y -= kinks.values(z)
+                found[i] = find_directions(z, y, rows, declared, seed, tick)
+                hinges += [Hinge(i, h[:-1] / self.unit, -h[-1], w) for h, w in zip(*kinks, strict=True)]
+        self.hinges = tuple(hinges)
         usual = np.median([np.linalg.norm(W, axis=0) for W in found], axis=0)
         self.fits = [
-            ChannelFit.best(z, y, rows, W, usual, groups) for y, W in zip(self.values.T, found, strict=True)
+            ChannelFit.best(z, y, rows, W, usual, groups) for y, W in zip(smooth.T, found, strict=True)
         ]
         self.terms = tuple(term for i, fit in enumerate(self.fits) for term in fit.kernel_sums(i, self.unit))
 
         self.folds = np.empty(len(z), dtype=np.intp)
         self.folds[data.trajectories.order] = np.arange(len(z)) * (_FOLDS * _RUNS_PER_FOLD) // len(z) % _FOLDS
-        self.own = self.values - np.array([fit.predict(z) for fit in self.fits]).T
+        self.own = smooth - np.array([fit.predict(z) for fit in self.fits]).T
         self.held_out = np.empty_like(self.own)
         for fold in range(_FOLDS):
             is_out = self.folds == fold
@@ -90,7 +102,7 @@ class MeanFit:
 
     @cached_property
     def compiled(self) -> Mean:
-        return mean_tables(self.data.centre, self.angles, self.basis, self.terms)
+        return mean_tables(self.data.centre, self.angles, self.basis, self.terms, self.hinges)
 
     @cached_property
     def sizes(self) -> Array:
@@ -106,6 +118,13 @@ class MeanFit:
     def is_noisy(self) -> bool:
         """Whether the errors are more than a good fit's own, at more than a few rows."""
         return bool(np.quantile(np.abs(self.errors), 0.9, axis=0).max() > MATERIAL)
+
+
+def _with_outermost(z: Array, rows: Indices) -> Indices:
+    """Enough of the rows to find a kink by, with those at each end of each feature."""
+    return np.union1d(
+        at_most(rows, _ROWS_FOR_KINKS), rows[np.argsort(z[rows], axis=0)[np.r_[:_OUTERMOST, -_OUTERMOST:0]]]
+    )
 
 
 def _declared_features(prior: Prior, data: NormalizedData, angles: tuple[int, ...]) -> Array | None:

@@ -110,7 +110,7 @@ class Grower:
         self._flush()
         if is_surprise and self._allowance >= 1:
             return True
-        since, wait = self.steps - self._last, self.wait * 2**self._failures
+        since, wait = self.steps - self._last, self.wait * 1.5**self._failures
         if self._is_refuted or self._new > _BUSY * since or (self.reserve > 0 and self._cut):
             return since >= wait
         return self._new > 0 and since >= _IDLE * wait
