@@ -32,7 +32,9 @@ def main() -> None:
     parser.add_argument("first", type=int)
     parser.add_argument("count", type=int)
     parser.add_argument("--steps", type=int, default=3000)
-    parser.add_argument("--slopes", type=float, nargs="+", help="in whole inputs per half-range of the limits")
+    parser.add_argument(
+        "--slopes", type=float, nargs="+", help="in whole inputs per half-range of the limits"
+    )
     parser.add_argument("--curvature", type=float)
     args = parser.parse_args()
     warnings.simplefilter("ignore")
@@ -40,8 +42,8 @@ def main() -> None:
         seeds = range(args.first, args.first + args.count)
         rows = pd.DataFrame(run(seed, args.steps, slope, args.curvature) for seed in seeds)
         print(
-            f"Slope {slope or 'at random'}: {(rows.violations > 0).sum()} of {len(rows)} runs had a violation, "
-            f"and {rows.steps.isna().sum()} no certificate. Coverage at 10%, 50% and 90%: "
+            f"Slope {slope or 'at random'}: {(rows.violations > 0).sum()} of {len(rows)} runs had a "
+            f"violation, and {rows.steps.isna().sum()} no certificate. Coverage at 10%, 50% and 90%: "
             f"{rows.coverage.quantile([0.1, 0.5, 0.9]).round(2).tolist()}. Medians: "
             f"{rows.unexplained.median():.0f} unexplained steps, {rows.seconds.median():.1f} s."
         )

@@ -135,6 +135,23 @@ class Certificate:
         numbers = {field.name: getattr(core, field.name) for field in fields(core)}
         return cls(**{"sensor_error": 0.0, **numbers, "constraints": constraints, **others})
 
+    def with_evidence(self, evidence: Evidence) -> Certificate:
+        """The same certificate, which need not be verified or compiled again, with other evidence.
+
+        Args:
+            evidence: what the data showed.
+
+        Returns:
+            A new certificate.
+
+        Example:
+            >>> certificate.with_evidence(certificate.evidence).alpha == certificate.alpha
+            True
+        """
+        other = replace(self, evidence=evidence)
+        vars(other).update(vars(self) | {"evidence": evidence})
+        return other
+
     @cached_property
     def core(self) -> Core:
         """The plain numbers that proofs and filters work on."""
@@ -445,15 +462,21 @@ class Certificate:
         Example:
             >>> certificate.verify()
         """
+        _ = self._holds
+
+    @cached_property
+    def _holds(self) -> bool:
+        """A certificate never changes, so it is checked once."""
         names = self.memory.names(self.state_names, self.action_names) if self.memory else self.state_names
         if self.predictive is not None:
             for core in self.cores:
                 verify_rest_core(core, self.angles, self.is_discrete, names + self.action_names)
-            return
+            return True
         proofs.verify(self.core, names + self.action_names)
         if self.memory is not None:
             verify_memory(self.core, self.memory)
             _ = self.at_start  # Raises if no start is safe.
+        return True
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write versioned JSON. A failed write leaves an earlier file whole.

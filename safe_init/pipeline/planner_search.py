@@ -77,7 +77,8 @@ def measure_plans(certificate: Certificate, request: Request) -> Room:
     turn = certificate.angles.middle + np.outer([-0.5, 0.5], certificate.angles.periods)
     spanned = np.where(certificate.angles.periods > 0, turn, [archive.x.min(axis=0), archive.x.max(axis=0)])
     low, high = np.where(np.isfinite(ends), ends, spanned)
-    x = np.random.default_rng(0).uniform(low, high, (50 * _MEASURED_STATES, n))
+    count = _MEASURED_STATES // (4 if request.growth and request.growth.kept else 1)
+    x = np.random.default_rng(0).uniform(low, high, (50 * count, n))
     x = x[limits.contains(x)]
     # Where the rows end no plan can begin, and that is quick to tell, so small shares are measured well too.
     model, u = certificate.predictive_filter.model, archive.u[request.inside]
@@ -87,12 +88,12 @@ def measure_plans(certificate: Certificate, request: Request) -> Room:
         np.any([np.isfinite(model.bounds(np.c_[s, one], tightest=False)[:, 0]) for one in actions], axis=0)
     ]
     covered, bound = max(len(near), 1) / max(len(x), 1), "" if len(near) else "under "
-    if len(near) < _MEASURED_STATES // 10:  # The rows themselves must stand for what lies near them.
-        near = archive.x[at_most(np.flatnonzero(request.inside), _MEASURED_STATES // 2)]
-    planned = float(certificate.contains(near[:_MEASURED_STATES]).mean())
+    if len(near) < count // 10:  # The rows themselves must stand for what lies near them.
+        near = archive.x[at_most(np.flatnonzero(request.inside), count // 2)]
+    planned = float(certificate.contains(near[:count]).mean())
 
     first = np.flatnonzero((links.previous < 0) & (links.following >= 0) & limits.contains(archive.x))
-    starts = archive.x[at_most(first, _MEASURED_STATES // 2)]
+    starts = archive.x[at_most(first, count // 2)]
     of_starts = float(certificate.contains(starts).mean()) if len(starts) else None
     cause = "data" if covered < planned else "limits"
     advice = (

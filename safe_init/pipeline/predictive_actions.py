@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from safe_init._util.arrays import Array
-from safe_init.errors import BadData, NotEnoughData
+from safe_init.errors import BadData, NotCertifiable, NotEnoughData
 from safe_init.filters.predictive.tables import float32_box
 from safe_init.learning.action_changes import tried_changes
 from safe_init.models.predictive import MOST_LEVELS
@@ -14,9 +14,31 @@ from safe_init.sets.constraints import Constraints
 
 # A growing certificate lets a proposal pass the tried actions by this share of their range, on each side.
 _FURTHER = 0.15
+# It lets an action change this many times as fast as the log shows.
+_FASTER = 1.3
 
 
-def tried_actions(request: Request) -> Array:
+def supported_actions(request: Request) -> tuple[Array, Array, list[str]]:
+    """The box of the actions that plans may count on, the most that each may change in a step, and why."""
+    tried, archive, growth = _tried_actions(request), request.archive, request.growth
+    shown, earlier = _shown_changes(request, tried), growth.earlier if growth else None
+    if earlier:
+        # A range that has grown, but has not been swung through, gives way to an earlier one that has.
+        was_free = np.isinf(earlier.memory.max_change) if earlier.memory else True
+        caution = earlier.predictive.caution if earlier.predictive else None
+        ends = np.array(earlier.limits.bounds())[:, archive.n_states :]
+        ends = np.array([caution.tried_low, caution.tried_high]) if caution else ends
+        tried = np.where(np.isfinite(shown) & was_free, np.clip(ends, tried[0], tried[1]), tried)
+        shown = np.where(was_free, np.inf, shown)
+    notes = request.untried_changes(shown)
+    changes = np.minimum(shown * (_FASTER if growth else 1.0), request.rate_limit)
+    if np.isfinite(changes).any() and archive.is_discrete:
+        cause = notes[0] if notes else "a rate_limit is given"
+        raise NotCertifiable(f"The change of a discrete action cannot be bounded, but {cause}.")
+    return tried, changes, notes
+
+
+def _tried_actions(request: Request) -> Array:
     """The least and the most of each action that is both allowed and within the range of the log."""
     n, u = request.archive.n_states, request.archive.u[request.inside]
     least, most = (end[n:] for end in request.limits.bounds())
@@ -44,7 +66,7 @@ def a_little_beyond(request: Request, tried: Array) -> Array:
     return np.array(float32_box(*np.clip(tried + further, *allowed)))
 
 
-def shown_changes(request: Request, tried: Array) -> Array:
+def _shown_changes(request: Request, tried: Array) -> Array:
     """The most that each action has been seen to change in a step; infinite if it has jumped freely."""
     archive, x = request.archive, request.archive.x[request.inside]
     if request.prior.instant_input or request.prior.is_complete:

@@ -38,12 +38,9 @@ class _LacksMemory(Exception):
 
 
 def fit_with_memory(
-    request: Request, angles: tuple[int, ...], memory: Memory, has_no_resets: bool
+    request: Request, angles: tuple[int, ...], memory: Memory
 ) -> tuple[MeanFit, Memory, list[str]]:
-    """The mean over the shortest memory, from this one on, that leaves no error for actions to drive.
-
-    If no row can span a reset, as a shield's own cannot, then jumps are taken for impacts.
-    """
+    """The mean over the shortest memory, from this one on, that leaves no error for actions to drive."""
     why = ""
     for _ in range(_ROUNDS + 1):
         if memory.size > MOST_STATES:
@@ -52,7 +49,7 @@ def fit_with_memory(
             limit += " for a predictive certificate."
             raise NotCertifiable(f"{why} But {limit}") if why else BadData(limit)
         try:
-            rows = _Rows(request, angles, memory, has_no_resets)
+            rows = _Rows(request, angles, memory)
             return rows.fitted(), memory, rows.notes
         except _LacksMemory as lack:
             memory, why = lack.memory, why or lack.flaw
@@ -62,10 +59,7 @@ def fit_with_memory(
 
 
 class _Rows:
-    def __init__(
-        self, request: Request, angles: tuple[int, ...], memory: Memory, has_no_resets: bool
-    ) -> None:
-        self._has_no_resets = has_no_resets
+    def __init__(self, request: Request, angles: tuple[int, ...], memory: Memory) -> None:
         self._request, self._angles, self._memory, self.notes = request, angles, memory, list[str]()
         self._archive, self._inside = request.archive, request.inside
         # Rows that change an action faster than is allowed show the plant as well as any.
@@ -84,12 +78,15 @@ class _Rows:
 
     def fitted(self) -> MeanFit:
         request, (data, is_ordinary) = self._request, self._audited()
+        growth = request.growth
+        kept = growth.kept if growth and not growth.is_refuted else None
         mean = MeanFit(
             data,
             self._angles,
             request.prior,
             memory=self._memory,
             is_ordinary=is_ordinary,
+            like=kept.model if kept and kept.model.n_states == data.n_states else None,
             seed=request.seed,
             tick=request.tick,
         )
@@ -145,7 +142,7 @@ class _Rows:
             strays = np.setdiff1d(strays, edge.rows)
         if len(strays) > (self._request.risk or 0) * len(data.z) / 4:
             self._require_complete(data, robust_residual(data.z, data.step, data.uncrowded))
-            if self._has_no_resets:
+            if self._request.growth:  # A shield's own rows span no reset, so these are impacts.
                 return data, is_ordinary
             raise jump_error(data.index[strays])
         if not len(strays):

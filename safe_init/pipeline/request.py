@@ -15,6 +15,7 @@ from safe_init.learning.action_changes import tried_changes
 from safe_init.models.lags import Lags
 from safe_init.models.memory import Memory
 from safe_init.models.prior import Prior
+from safe_init.pipeline.regrowth import Regrowth
 from safe_init.sets.constraints import Constraints
 
 _TRY_AUTO = " Give an x_eq inside them, or pass x_eq='auto' to have a rest point found."
@@ -25,7 +26,8 @@ class Request:
     """The arguments of `certify`. An `x_eq` or `u_eq` of None is yet to be found.
 
     `may_move` says that neither was given, so a predictive certificate may take another rest point than 0.
-    `tick` is called after each step of the work, to show progress.
+    `tick` is called after each step of the work, to show progress. `growth` is given when a shield certifies
+    again.
     """
 
     archive: Archive
@@ -42,6 +44,7 @@ class Request:
     beta: float
     seed: int
     tick: Callable[[], object] = bool
+    growth: Regrowth | None = None
 
     @cached_property
     def limits(self) -> Constraints:
@@ -104,18 +107,23 @@ class Request:
                     point[~lags.is_further],
                 )
             tried = tried_changes(archive, self.links, self.inside, region, point, self.risk)
-        notes = [
-            f"the log hardly shows {name} changing by more than {most:.3g} a step, so no faster change is "
-            "certified: the actuator may have a rate limit or a lag. If it has neither, pass "
-            "Prior(instant_input=True)"
-            for name, most, stated in zip(archive.action_names, tried, self.rate_limit, strict=True)
-            if most < stated
-        ]
-        if notes and self.memory is False:
-            raise NotCertifiable(f"memory=False, but a certificate would need the last action: {notes[0]}.")
+        notes = self.untried_changes(tried)
         if lags.depth:
             notes.append(
                 f"the step depends on {lags.describe(archive)}, as with a delay, a slow actuator or an "
                 "unmeasured speed, so the filter remembers that"
             )
         return lags.memory(np.minimum(tried, self.rate_limit)), notes
+
+    def untried_changes(self, tried: Array) -> list[str]:
+        """A note for each input whose `tried` change is slower than allowed. Raises if memory=False."""
+        notes = [
+            f"the log hardly shows {name} changing by more than {most:.3g} a step, so no faster change is "
+            "certified: the actuator may have a rate limit or a lag. If it has neither, pass "
+            "Prior(instant_input=True)"
+            for name, most, stated in zip(self.archive.action_names, tried, self.rate_limit, strict=True)
+            if most < stated
+        ]
+        if notes and self.memory is False:
+            raise NotCertifiable(f"memory=False, but a certificate would need the last action: {notes[0]}.")
+        return notes

@@ -21,7 +21,7 @@ from safe_init.synthesis.rest_cores import CoreBuilder, Recipe
 
 # More cores make plans shorter, and certifying and each step slower. They are at least this far apart, in
 # half-ranges of the rows.
-_CORES, _SPACING = 128, 0.08
+_CORES, _SPACING = 64, 0.08
 # The rows from which rest points are sought, and how far they are stretched from their middle.
 _SEEDS, _STRETCH = 1500, 1.1
 # A rest point needs this much room, in half-ranges of the rows.
@@ -32,12 +32,16 @@ _FULL_SEARCHES = 6
 
 @dataclass(frozen=True, eq=False)
 class RestSearch:
-    """`errors` are the model's at the rows of `data`, and serve to explain a refusal."""
+    """`errors` are the model's at the rows of `data`, and serve to explain a refusal.
+
+    If recipes are `known` to suit the plant, others are tried only where the main core needs one.
+    """
 
     builder: CoreBuilder
     data: NormalizedData
     errors: Array
     memory: Memory
+    known: list[Recipe]
 
     def main_core(self, x_eq: Array | None, u_eq: Array | None, may_move: bool) -> tuple[Core, Recipe]:
         """The core about the operating point, where whichever part is None is chosen.
@@ -45,9 +49,9 @@ class RestSearch:
         Raises:
             NotCertifiable: there is none; the message says why.
         """
-        builder, data, n = self.builder, self.data, self.memory.n_states
+        data, n = self.data, self.memory.n_states
         point = None if x_eq is None else self._held(x_eq, u_eq)
-        if point is not None and self._room(point[None])[0] > 0 and (found := builder.best(point)):
+        if point is not None and self._room(point[None])[0] > 0 and (found := self._best(point)):
             return found
         candidates = self._rest_points if u_eq is None or x_eq is not None else self._rest_points_under(u_eq)
         middle = np.r_[
@@ -59,7 +63,7 @@ class RestSearch:
         others = (
             ranked[farthest_point_sample(self._places(ranked), _FULL_SEARCHES)] if len(ranked) else ranked
         )
-        found = next(filter(None, map(builder.best, others)), None)
+        found = next(filter(None, map(self._best, others)), None)
         if found and (point is None or may_move):
             return found
         if flaw := not found and refusals.flaw_of_the_state(data, self.errors):
@@ -73,11 +77,16 @@ class RestSearch:
             advice = f" There is one about x_eq = {show(found[0].x_eq[:n])}; x_eq='auto' finds it."
         raise NotCertifiable(self._why_none(others[0] if point is None else point) + advice)
 
-    def other_cores(self, main: Core, recipe: Recipe) -> list[Core]:
-        """Cores that lie far apart, the furthest first."""
+    def other_cores(self, main: Core, recipe: Recipe) -> tuple[list[Core], list[Recipe]]:
+        """Cores that lie far apart, the furthest first; and the recipes that made any."""
         points = np.vstack([np.r_[main.x_eq, main.u_eq], self._rest_points])
         places, builder = self._places(points)[:, self._state_features], replace(self.builder, alpha=None)
-        chosen, recipes, cores, searches = farthest_point_sample(places, _CORES), [recipe], [], _FULL_SEARCHES
+        chosen, cores, searches = (
+            farthest_point_sample(places, _CORES),
+            [],
+            0 if self.known else _FULL_SEARCHES,
+        )
+        recipes = list(dict.fromkeys([recipe, *self.known]))
         for rank, index in enumerate(chosen[1:], 1):
             if np.linalg.norm(places[chosen[:rank]] - places[index], axis=1).min() < _SPACING:
                 break
@@ -88,7 +97,10 @@ class RestSearch:
                     core = found[0]
                     recipes.append(found[1])
             cores += [core] if core else []
-        return cores
+        return cores, recipes
+
+    def _best(self, point: Array) -> tuple[Core, Recipe] | None:
+        return self.builder.best(point, self.known) or self.builder.best(point)
 
     @cached_property
     def _rest_points(self) -> Array:

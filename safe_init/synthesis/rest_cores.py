@@ -40,6 +40,8 @@ _SAMPLES_SUFFICE, _ASCENTS = 4, 6
 _SETTLED, _ROUNDS = 1.05, 5
 # The sizes that are tried, as shares of the largest that the limits allow.
 _SIZES = 0.98 * 0.75 ** np.arange(22)
+# A secant spans this share of the way to the nearer end of the actions.
+_SECANT = 0.7
 # Of the shares of 1 − α² that the best shape would need, a core's disturbance may take up this much.
 _HIGHEST_FLOOR = 0.98
 
@@ -48,12 +50,14 @@ class Recipe(NamedTuple):
     """How to make a core: the LQR's weight on actions, and how the ellipsoid is shaped.
 
     `pace` is the share of the loop's own decay that the ellipsoid's keeps. `roundness` is the weight of a
-    ball in the Lyapunov equation, beside that of the disturbance.
+    ball in the Lyapunov equation, beside that of the disturbance. With `secant`, an action's effect is that
+    across most of its range, since it may have none at the rest point, as in a dead zone.
     """
 
     action_cost: float
     pace: float
     roundness: float
+    secant: bool = False
 
 
 RECIPES = tuple(Recipe(*values) for values in product((1.0, 0.1, 10.0, 0.01), (0.5, 0.15), (1.0, 1e-3)))
@@ -78,9 +82,16 @@ class CoreBuilder:
     names: Sequence[str]
     alpha: float | None
 
-    def best(self, point: Array) -> tuple[Core, Recipe] | None:
-        """The largest core about a rest point (x, u), of all the recipes."""
-        recipes = DISCRETE_RECIPES if self.is_discrete else RECIPES
+    def best(self, point: Array, recipes: Sequence[Recipe] | None = None) -> tuple[Core, Recipe] | None:
+        """The largest core about a rest point (x, u), of these recipes or of all."""
+        if recipes is None:
+            recipes = DISCRETE_RECIPES if self.is_discrete else RECIPES
+            size = self.constraints.n_states
+            if (
+                any(hinge.normal[size : len(point)].any() for hinge in self.model.model.hinges)
+                and not self.is_discrete
+            ):
+                recipes = [*recipes, *(recipe._replace(secant=True) for recipe in recipes)]
         found = [(core, recipe) for recipe in recipes if (core := self.build(point, recipe))]
         # A nimble loop brings plans to an end sooner, which is worth some volume.
         n = self.constraints.n_states
@@ -92,6 +103,15 @@ class CoreBuilder:
         """The largest verified core by this recipe, if there is one."""
         n, scale = self.constraints.n_states, self.model.model.scale
         jacobian = relaxed_steps(self.model, point[None], self.is_discrete)[1][0]
+        if recipe.secant:
+            moves = (
+                _SECANT
+                * np.diag(
+                    np.r_[np.zeros(n), np.minimum(point[n:] - self.tried[0], self.tried[1] - point[n:])]
+                )[n:]
+            )
+            changes = self.model.steps(point + moves)[0] - self.model.steps(point - moves)[0]
+            jacobian[:, n:] = changes.T / (2 * moves.sum(axis=1) + 1e-300)
         A, B = np.hsplit(np.eye(n, len(point)) + jacobian * scale / scale[:n, None], [n])
         R = recipe.action_cost * np.eye(len(point) - n)
         try:
@@ -139,6 +159,12 @@ class CoreBuilder:
         spare = np.linalg.inv(np.eye(n) - F @ F.T / squares[:, None, None])
         lowest = np.inf
         for size in _SIZES:
+            # The ends of the axes are quick to test, and show most sizes that leave the rows.
+            ends = self._ball[: 2 * n] @ (size * T).T
+            if not np.isfinite(
+                self.model.bounds(np.c_[core.x_eq + ends, core.u_eq + ends @ core.K.T], tightest=False)
+            ).all():
+                continue
             offsets = self._with_steepest(core, size * T) @ (size * T).T
             if (E := self._disturbance(core, offsets, offsets @ core.K.T)) is None:
                 continue

@@ -1,4 +1,4 @@
-"""Random plants that look linear near rest and are not, and the states that they can reach and return from."""
+"""Random plants that look linear near rest and are not, and what they can reach and return from."""
 
 import gymnasium as gym
 import numpy as np
@@ -58,7 +58,7 @@ class SurprisingPlant(gym.Env):
         return (self.x + self.noise * self.np_random.uniform(-1, 1, 2)) * self.unit
 
     def coverage(self, certificate, samples=150):
-        """The safe share of the states that can be reached from rest, and returned from, within the limits."""
+        """The safe share of the states that can be reached from rest and returned from."""
         cells = np.argwhere(self._flooded(self.forward) & self._flooded(self.backward))
         cells = cells[np.random.default_rng(0).integers(len(cells), size=samples)]
         return float(certificate.contains(((cells + 0.5) / CELLS * 2 - 1) * self.limit * self.unit).mean())
@@ -74,7 +74,9 @@ class SurprisingPlant(gym.Env):
                 q, v, u = q[inside], v[inside], u[inside]
                 found.append(np.c_[q, v])
             x = np.vstack(found)
-            cells, first = np.unique(((x / self.limit + 1) / 2 * CELLS).astype(int), axis=0, return_index=True)
+            cells, first = np.unique(
+                ((x / self.limit + 1) / 2 * CELLS).astype(int), axis=0, return_index=True
+            )
             front = x[first[~seen[*cells.T]]]
             seen[*cells.T] = True
         return seen

@@ -23,9 +23,10 @@ _ROWS_BEYOND = 3
 # The knots along each direction, and of the term in all of them. More tell a sharp bend from a kink better.
 _KNOTS, _JOINT_KNOTS, _ROWS_PER_KNOT = 14, 40, 4
 _PLACES, _NEWTON_STEPS = 40, 8
-# The factors by which the error must fall: for the search to go on, for a hinge to stay or be turned, and for
-# all of them.
-_PROGRESS, _EACH, _ALL = 1.1, 1.3, 2.0
+_COARSE = 0.25
+# The factors by which the error must fall: for a hinge to stay; for hinges to be turned, or to count beside
+# coarse splines; and to count beside fine ones. Coarse splines may leave this many times as much as fine ones.
+_PROGRESS, _EACH, _ALL, _AS_GOOD = 1.15, 1.3, 2.0, 1.1
 _EXACT = RESOLUTION / 10
 
 
@@ -47,33 +48,25 @@ def find_kinks(z: Array, y: Array, directions: Array) -> Kinks:
         normals = np.vstack([normals, directions / np.linalg.norm(directions)])
     if not len(normals):
         return none
-    search, planes = _HingeSearch(z, y, normals), none.planes
-    while len(planes) < _MOST_HINGES and (error := search.error(planes)) > _EXACT:
-        more = search.placed(np.vstack([planes, search.best_addition(planes)]), turns=False)
-        if not _PROGRESS * search.error(more) < error:
-            break
-        planes = more
-    # A plant that moves far in a step meets a kink at an angle.
-    turned = search.placed(planes, turns=True)
-    planes = turned if _EACH * search.error(turned) < search.error(planes) > _EXACT else planes
-    for k in reversed(range(len(planes))):
-        others = search.placed(np.delete(planes, k, axis=0), turns=planes is turned)
-        if search.error(others) < _EACH * search.error(planes):
-            planes = others
-    return (
-        Kinks(planes, search.fit(planes)[0])
-        if _ALL * search.error(planes) < search.error(none.planes)
-        else none
-    )
+    # Fine splines tell a kink from a sharp bend. But through noise they hide it, and coarse ones do not.
+    fine, coarse = (_HingeSearch(z, y, normals, share) for share in (1.0, _COARSE))
+    smooth, planes = fine.error(none.planes), coarse.best()
+    error = coarse.error(planes)
+    if _EACH * error < coarse.error(none.planes) and error < _AS_GOOD * min(
+        smooth, fine.error(fine.placed(planes, turns=False))
+    ):
+        return Kinks(planes, coarse.fit(planes)[0])
+    planes = fine.best()
+    return Kinks(planes, fine.fit(planes)[0]) if _ALL * fine.error(planes) < smooth else none
 
 
 class _HingeSearch:
-    """Least squares in what a spline basis leaves."""
+    """Least squares in what splines leave, which have this `share` of the knots."""
 
-    def __init__(self, z: Array, y: Array, normals: Array) -> None:
+    def __init__(self, z: Array, y: Array, normals: Array, share: float) -> None:
         along, self._design = z @ normals.T, np.c_[z, np.ones(len(z))]
         groups = [(s[:, None], _KNOTS) for s in along.T] + [(along, _JOINT_KNOTS)] * (len(normals) > 1)
-        share = min(len(z) / _ROWS_PER_KNOT / sum(knots for _, knots in groups), 1)
+        share = min(len(z) / _ROWS_PER_KNOT / sum(knots for _, knots in groups), share)
         splines = [matern(s, s[farthest_point_sample(s, max(int(share * knots), 2))]) for s, knots in groups]
         self._basis = orth(np.hstack([self._design, *splines]), rcond=1e-10)
         self._y, ordered = self._left(y), np.sort(along, axis=0)
@@ -83,6 +76,32 @@ class _HingeSearch:
         places = np.vstack([np.linspace(outermost[0], outermost[len(ranks)], _PLACES)[1:-1], outermost])
         self._candidates = np.c_[np.tile(normals, (len(places), 1)), -places.ravel()]
         self._columns = self._left(self._hinges(self._candidates))
+
+    def best(self) -> Array:
+        """The planes of the hinges that each cut the error."""
+        planes = self._candidates[:0]
+        errors = [self.error(planes)] * 2
+        # One hinge of a close pair, as of a dead zone, may do little alone.
+        while (
+            len(planes) < _MOST_HINGES
+            and errors[-1] > _EXACT
+            and (len(planes) < 2 or _PROGRESS * errors[-1] < errors[-3])
+        ):
+            more = self.placed(np.vstack([planes, self._best_addition(planes)]), turns=False)
+            if not self.error(more) < errors[-1]:
+                break
+            planes, errors = more, [*errors, self.error(more)]
+        if not _PROGRESS * errors[-1] < errors[0]:
+            return planes[:0]
+        # A plant that moves far in a step meets a kink at an angle.
+        turned = self.placed(planes, turns=True)
+        turns = _EACH * self.error(turned) < errors[-1]
+        planes = turned if turns else planes
+        for k in reversed(range(len(planes))):
+            others = self.placed(np.delete(planes, k, axis=0), turns=turns)
+            if self.error(others) < _PROGRESS * self.error(planes):
+                planes = others
+        return planes
 
     def fit(self, planes: Array) -> tuple[Array, Array]:
         """The weights, and the residual."""
@@ -98,7 +117,7 @@ class _HingeSearch:
             else np.inf
         )
 
-    def best_addition(self, planes: Array) -> Array:
+    def _best_addition(self, planes: Array) -> Array:
         known = np.linalg.qr(self._left(self._hinges(planes)))[0]
         fresh = self._columns - known @ (known.T @ self._columns)
         return self._candidates[((self._y @ fresh) ** 2 / (np.square(fresh).sum(axis=0) + 1e-18)).argmax()]

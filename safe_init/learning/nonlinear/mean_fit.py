@@ -16,7 +16,7 @@ from safe_init.learning.regression.kernel import Indices
 from safe_init.learning.structure import MATERIAL
 from safe_init.models.evaluation import Mean, mean_tables
 from safe_init.models.memory import Memory
-from safe_init.models.nonlinear import Hinge, features
+from safe_init.models.nonlinear import Hinge, NonlinearModel, features
 from safe_init.models.prior import Prior, channel_arguments
 
 # Folds are made of runs of consecutive rows, since a row's neighbours in time would give it away.
@@ -30,6 +30,7 @@ class MeanFit:
     Args:
         memory: what the states of `data` are.
         is_ordinary: false for rows that no smooth model fits, such as impacts. They are not fitted.
+        like: an earlier model of this plant. Its directions are kept, which saves their search.
 
     Attributes:
         z: each row's features ψ, divided by `unit`.
@@ -46,6 +47,7 @@ class MeanFit:
         *,
         memory: Memory,
         is_ordinary: Mask,
+        like: NonlinearModel | None,
         seed: int,
         tick: Callable[[], object],
     ) -> None:
@@ -68,14 +70,16 @@ class MeanFit:
         self.basis, self.values = data.scale[:n, None] * mixing, np.linalg.solve(mixing, data.step.T).T
         declared = _declared_features(prior, data, angles) if measured == n else None
         groups = [[j, *(cosine for sine, cosine in self.pairs if sine == j)] for j in range(size)]
-        found = [find_directions(z, y, rows, declared, seed, tick) for y in self.values.T]
-        smooth, hinges, some = self.values.copy(), list[Hinge](), _with_outermost(z, rows)
+        smooth, found, hinges = self.values.copy(), list[Array](), list[Hinge]()
+        some = _with_outermost(z, rows)
         for i, y in enumerate(smooth.T):
-            kinks = find_kinks(z[some], y[some], found[i])
-            if len(kinks.weights):
-                y -= kinks.values(z)
-                found[i] = find_directions(z, y, rows, declared, seed, tick)
-                hinges += [Hinge(i, h[:-1] / self.unit, -h[-1], w) for h, w in zip(*kinks, strict=True)]
+            known, planes = _directions_of(like, i, self.unit)
+            W = find_directions(z, y, rows, declared, seed, tick) if known is None else known
+            kinks = find_kinks(z[some], y[some], np.vstack([W, planes]))
+            y -= kinks.values(z)
+            hinges += [Hinge(i, h[:-1] / self.unit, -h[-1], w) for h, w in zip(*kinks, strict=True)]
+            is_stale = len(kinks.weights) != (0 if known is None else len(planes))
+            found.append(find_directions(z, y, rows, declared, seed, tick) if is_stale else W)
         self.hinges = tuple(hinges)
         usual = np.median([np.linalg.norm(W, axis=0) for W in found], axis=0)
         self.fits = [
@@ -118,6 +122,15 @@ class MeanFit:
     def is_noisy(self) -> bool:
         """Whether the errors are more than a good fit's own, at more than a few rows."""
         return bool(np.quantile(np.abs(self.errors), 0.9, axis=0).max() > MATERIAL)
+
+
+def _directions_of(model: NonlinearModel | None, channel: int, unit: Array) -> tuple[Array | None, Array]:
+    """Those of the channel's kernels, if it has just one term of them; and the normals of its hinges."""
+    terms = [term for term in model.terms if term.channel == channel and len(term.weights)] if model else []
+    normals = [hinge.normal for hinge in model.hinges if hinge.channel == channel] if model else []
+    return terms[0].directions * unit if len(terms) == 1 else None, np.reshape(
+        normals, (-1, len(unit))
+    ) * unit
 
 
 def _with_outermost(z: Array, rows: Indices) -> Indices:

@@ -15,8 +15,10 @@ from safe_init.data.crowding import at_most
 from safe_init.errors import BadData, NotCertifiable
 from safe_init.pipeline.growth.frontier import are_new
 from safe_init.pipeline.growth.store import RUN, RowStore
-from safe_init.pipeline.predictive import Regrowth, by_prediction
+from safe_init.pipeline.predictive import by_prediction
+from safe_init.pipeline.regrowth import Regrowth
 from safe_init.pipeline.request import Request
+from safe_init.synthesis.rest_cores import Recipe
 
 # A refit waits for this share of all steps so far, and for this many. That keeps their number logarithmic.
 _WAIT, _LEAST_WAIT = 1 / 8, 64
@@ -29,8 +31,8 @@ _AT_ONCE = 8
 _FIRST_RESERVE, _RESERVE_AFTER_SURPRISE, _LEAST_RESERVE, _SETTLED = 0.3, 0.15, 0.03, 0.25
 # A successor must have plans from this share of the logged states that have one now, among so many.
 _KEPT, _PROBES = 0.85, 48
-# The planner is tuned afresh whenever the steps have grown by this factor.
-_RETUNE = 2.5
+# Every search is made afresh whenever the steps have grown by this factor.
+_RETUNE = 2.2
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +79,7 @@ class Grower:
     def __init__(self, request: Request, angles: tuple[int, ...], certificate: Certificate | None) -> None:
         self.certificate, self.history, self.steps, self.quiet_steps = certificate, list[Stage](), 0, 0
         self._request, self._angles, self._store = request, angles, RowStore(request.archive)
-        self._pending, self._time = list[Step](), 0
+        self._pending, self._time, self._recipes = list[Step](), 0, list[Recipe]()
         # Since the last attempt: its step, and how many steps were new, were surprises, and were cut.
         self._last = self._new = self._surprises = self._cut = 0
         self._allowance, self._failures, self._tuned_at, self._is_refuted = float(_AT_ONCE), 0, 0, False
@@ -120,10 +122,17 @@ class Grower:
         request, refusal = replace(self._request, archive=self.archive), None
         total, since = len(self._request.archive) + self.steps, self.steps - self._last
         retunes = is_last or self._failures > 0 or total >= _RETUNE * self._tuned_at
-        growth = Regrowth(self.certificate, self._next_reserve(since), self._store.is_reset, retunes)
+        growth = Regrowth(
+            self.certificate,
+            self._next_reserve(since),
+            self._store.is_reset,
+            retunes,
+            self._is_refuted,
+            self._recipes,
+        )
         try:
             with threadpool_limits(1):
-                found = by_prediction(request, self._angles, growth)
+                found = by_prediction(replace(request, growth=growth), self._angles)
                 self._require_as_roomy(found, request)
         except (BadData, NotCertifiable) as error:
             refusal, self._failures = str(error), min(self._failures + 1, 3) * (self.certificate is not None)
