@@ -125,6 +125,7 @@ class ErrorBoundRecord(Record):
     ends: Matrix = Field(default_factory=list)
     outer: Matrix = Field(default_factory=list)
     far: float = 0.0
+    frontier: Bounds = 0.0
 
 
 class NonlinearModelRecord(Record):

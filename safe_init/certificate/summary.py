@@ -151,7 +151,7 @@ def _assumed_start(predictive: Predictive, n_measured: int) -> Lines:
 def _assumed_beyond_rows(predictive: Predictive, evidence: Evidence | None) -> Lines:
     bound, stated = predictive.model.bound, evidence and evidence.premises and evidence.premises.curvature
     source = "as Prior(curvature=) states" if isinstance(stated, float) else "by default, or as the rows show"
-    bend = np.abs(predictive.model.basis) @ bound.curvature
+    bend = np.abs(predictive.model.basis) @ (bound.curvature + bound.frontier)
     return [
         (
             "resolution",

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from safe_init._util.arrays import Array
+from safe_init._util.arrays import Array, Mask
 from safe_init.certificate import Certificate
 from safe_init.learning.nonlinear.hull import axes_and_diagonals
 from safe_init.models.nonlinear import NonlinearModel, features
@@ -20,17 +20,21 @@ from safe_init.sets.angles import short_way
 # More behaviours find the frontier more surely, and take more time.
 _BEHAVIOURS = 32
 # They are foreseen for this share of the planner's horizon, within these numbers of steps.
-_FORESEEN, _FEWEST_STEPS, _MOST_STEPS = 0.7, 12, 60
+_FORESEEN, _FEWEST_STEPS, _MOST_STEPS = 0.7, 12, 80
 # A step's delay costs a behaviour this much, over all the steps that are foreseen. Distances are in
 # half-ranges of the rows.
 _HASTE = 0.15
-# A direction is done once the plant is this far past the rows, and given up after so many behaviours.
-_PAST, _TRIES = 0.12, 3
+# A direction is done once the plant is this far past the rows, and given up after so many behaviours that
+# have not brought it this much further.
+_PAST, _TRIES, _PROGRESS = 0.2, 3, 0.1
 # A failure multiplies a direction's chance by this, down to this least share of what it was at first.
 _AFTER_FAILURE, _LEAST_CHANCE = 0.4, 0.03
 # All the diagonals together are picked this often, beside 1 for the axes.
 _DIAGONALS = 0.5
-# The share of actions that are random in place of the behaviour's, for each behaviour from this range.
+# An axis is picked this many times as often while the rows leave over this share of the way to its limit.
+_WITH_ROOM, _ROOM = 4.0, 0.1
+# The share of actions that are random in place of the behaviour's, for each behaviour from this range. Two levels
+# need none, since every behaviour switches between them.
 _RANDOM_SHARE = (0.02, 0.25)
 
 
@@ -61,7 +65,7 @@ class CuriousAgent:
         )
         self._chances, self._is_done = np.ones(len(self._normals)), np.zeros(len(self._normals), dtype=bool)
         self._goal = self._tries = self._remaining = 0
-        self._furthest = -np.inf
+        self._furthest = self._milestone = -np.inf
         self._model: NonlinearModel | None = None
 
     def begin(self) -> None:
@@ -72,14 +76,18 @@ class CuriousAgent:
         predictive, rng = certificate.predictive, self._rng
         assert predictive is not None
         if predictive.model is not self._model:
-            self._model, self._is_done[:], self._tries, self._remaining = predictive.model, False, 0, 0
-            self._pick_goal(s)
+            is_first, self._model, self._is_done[:] = self._model is None, predictive.model, False
+            self._remaining, self._faces = 0, self._hull()
+            self._wanted = self._weights * np.where(self._have_room(certificate), _WITH_ROOM, 1.0)
+            self._aim(self._drawn_goal(s) if is_first else self._goal)
         self._furthest = max(self._furthest, float(self._past_rows(s[None])[0]))
         if self._remaining <= 0:
+            if self._furthest > self._milestone + _PROGRESS:
+                self._milestone, self._tries = self._furthest, min(self._tries, 1)
             if self._furthest >= _PAST or self._tries >= _TRIES:
-                chance = 1.0 if self._furthest >= _PAST / 3 else _AFTER_FAILURE * self._chances[self._goal]
+                chance = 1.0 if self._furthest >= _PAST / 4 else _AFTER_FAILURE * self._chances[self._goal]
                 self._chances[self._goal], self._is_done[self._goal] = max(chance, _LEAST_CHANCE), True
-                self._pick_goal(s)
+                self._aim(self._drawn_goal(s))
             self._choose_behaviour(certificate, s)
         self._remaining -= 1
         if rng.random() > self._random_share:
@@ -88,28 +96,51 @@ class CuriousAgent:
         u = np.clip((low + high) / 2 + (high - low) * rng.uniform(-0.8, 0.8, len(low)), low, high)
         return np.rint(u) if predictive.is_discrete else u
 
-    def _pick_goal(self, s: Array) -> None:
-        """At random, with a taste for directions in which the plant is already far out."""
+    def _hull(self) -> tuple[Array, Array]:
+        """Each direction as a face of the model's hull, and how far the rows reach along it."""
         model = self._model
         assert model is not None
-        # The hull's first faces are the axes and diagonals of the states, less any that are remembered.
-        psi = features(np.r_[s, model.centre[len(s) :]][None], model.centre, model.angles)[0]
+        # The hull's first faces are the axes and diagonals of the states, of which some may be remembered.
         is_measured = np.r_[np.arange(len(model.centre)) < self._n, np.ones(len(model.angles), dtype=bool)]
         count = int(model.bound.faces.any(axis=0).sum()) ** 2
         own = np.flatnonzero(~model.bound.faces[:count, ~is_measured].any(axis=1))
         faces, (low, high) = model.bound.faces[own], model.bound.ends[:, own]
-        faces, ends = np.vstack([faces, -faces]), np.r_[high, -low]
-        odds = self._weights * self._chances * np.where(self._is_done, 0.02, 1.0) * np.exp(faces @ psi - ends)
+        return np.vstack([faces, -faces]), np.r_[high, -low]
+
+    def _have_room(self, certificate: Certificate) -> Mask:
+        """Which directions are axes with a limit that the rows are still far from."""
+        assert self._model is not None
+        n, (faces, ends), rest = self._n, self._faces, certificate.x_eq - self._model.centre[: self._n]
+        low, high = np.array(certificate.limits.bounds())[:, :n] - self._model.centre[:n]
+        rows, axes = np.nonzero(
+            self._normals[:, :n] * (np.count_nonzero(self._normals, axis=1) == 1)[:, None]
+        )
+        slopes, have_room = faces[rows, axes], np.zeros(len(faces), dtype=bool)
+        limits = slopes * np.where(slopes > 0, high[axes], low[axes])
+        have_room[rows] = np.isfinite(limits) & (limits - ends[rows] > _ROOM * (limits - slopes * rest[axes]))
+        return have_room
+
+    def _drawn_goal(self, s: Array) -> int:
+        """At random, with a taste for directions in which the plant is already far out."""
+        model, (faces, ends) = self._model, self._faces
+        assert model is not None
+        psi = features(np.r_[s, model.centre[len(s) :]][None], model.centre, model.angles)[0]
+        odds = self._wanted * self._chances * np.where(self._is_done, 0.02, 1.0) * np.exp(faces @ psi - ends)
         odds = np.nan_to_num(odds, nan=1.0, posinf=1.0) + 1e-300
-        self._goal = int(self._rng.choice(len(odds), p=odds / odds.sum()))
-        self._face, self._end, self._tries, self._furthest = faces[self._goal], ends[self._goal], 0, -np.inf
+        return int(self._rng.choice(len(odds), p=odds / odds.sum()))
+
+    def _aim(self, goal: int) -> None:
+        self._goal, self._tries, self._furthest, self._milestone = goal, 0, -np.inf, -np.inf
 
     def _past_rows(self, s: Array) -> Array:
         """How far each state is past the rows, in the direction that is sought."""
         model = self._model
         assert model is not None
         points = np.concatenate([s, np.zeros((len(s), model.n_inputs))], axis=1)
-        return features(points, model.centre, model.angles) @ self._face - self._end
+        return (
+            features(points, model.centre, model.angles) @ self._faces[0][self._goal]
+            - self._faces[1][self._goal]
+        )
 
     def _choose_behaviour(self, certificate: Certificate, s: Array) -> None:
         assert certificate.predictive is not None
@@ -118,13 +149,16 @@ class CuriousAgent:
         paths = _paths(certificate, s, behaviours, length)
         past = self._past_rows(paths.reshape(-1, len(s))).reshape(length, -1)
         scores = (
-            np.nan_to_num(np.minimum(past, 2 * _PAST), nan=-np.inf)
+            np.nan_to_num(np.minimum(past, 1.4 * _PAST), nan=-np.inf)
             - _HASTE * np.linspace(0, 1, length)[:, None]
         )
         steps, best = np.unravel_index(scores.argmax(), scores.shape)
         self._behaviour = Behaviours(*(part[best] for part in behaviours))
         self._remaining, self._tries = max(int(steps) + 2, 4), self._tries + 1
         self._random_share = float(np.exp(self._rng.uniform(*np.log(_RANDOM_SHARE))))
+        self._random_share *= (
+            not certificate.is_discrete or np.ptp(certificate.limits.bounds(), axis=0)[-1] > 1
+        )
 
 
 def _random_behaviours(certificate: Certificate, rng: np.random.Generator) -> Behaviours:

@@ -49,6 +49,7 @@ class Balls(NamedTuple):
     floor: Array
     slope: Array
     curvature: Array
+    frontier: Array
     outer: Array
     faces: Array  # Transposed, so that all are evaluated at once.
     ends: Array
@@ -119,7 +120,15 @@ class CompiledModel:
             [
                 *(
                     np.array(part, order="C")
-                    for part in (*parts, bound.curvature, bound.outer, bound.faces.T, bound.ends, stretch)
+                    for part in (
+                        *parts,
+                        bound.curvature,
+                        bound.frontier,
+                        bound.outer,
+                        bound.faces.T,
+                        bound.ends,
+                        stretch,
+                    )
                 ),
                 bound.reach,
                 max(bound.far, bound.reach),
@@ -315,10 +324,11 @@ def distance_beyond(balls: Balls, ball: int) -> tuple[float, int]:
 
 
 @kernel
-def error_at(balls: Balls, ball: int, channel: int, beyond: float) -> float:
-    """A ball's bound on a channel's error, this far beyond its surface."""
+def error_at(balls: Balls, ball: int, channel: int, beyond: float, outside: float) -> float:
+    """A ball's bound on a channel's error, this far `beyond` its surface and `outside` the hull."""
     t = min(max(beyond, 0.0), balls.reach)
     error = balls.floor[ball, channel] + (balls.slope[ball, channel] + balls.curvature[channel] * t) * t
+    error += balls.frontier[channel] * outside**2
     return error if beyond <= balls.reach else error + balls.outer[ball, channel]
 
 
@@ -342,7 +352,8 @@ def tightest_bound(balls: Balls, psi: Array, bound: Array) -> None:
     """Write the least bound that any ball gives each channel at ψ; infinite if nothing is claimed there."""
     for i in range(len(bound)):
         bound[i] = inf
-    if beyond_hull(balls, psi) > balls.reach:
+    outside = beyond_hull(balls, psi)
+    if outside > balls.reach:
         return
     locate(balls, psi)
     nearest = nearest_ball(balls)
@@ -356,7 +367,7 @@ def tightest_bound(balls: Balls, psi: Array, bound: Array) -> None:
             beyond = distance_beyond(balls, ball)[0]
             if beyond <= furthest:
                 for i in range(len(bound)):
-                    bound[i] = min(bound[i], error_at(balls, ball, i, beyond))
+                    bound[i] = min(bound[i], error_at(balls, ball, i, beyond, outside))
 
 
 @entry_point
@@ -384,6 +395,7 @@ def _bounds(mean: Mean, balls: Balls, points: Array, tightest: bool, bounds: Arr
         locate(balls, mean.psi)
         ball = nearest_ball(balls)
         beyond = distance_beyond(balls, ball)[0]
-        is_claimed = beyond <= balls.far and beyond_hull(balls, mean.psi) <= balls.reach
+        outside = beyond_hull(balls, mean.psi)
+        is_claimed = beyond <= balls.far and outside <= balls.reach
         for i in range(bounds.shape[1]):
-            bounds[k, i] = error_at(balls, ball, i, beyond) if is_claimed else inf
+            bounds[k, i] = error_at(balls, ball, i, beyond, outside) if is_claimed else inf

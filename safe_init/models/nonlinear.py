@@ -5,12 +5,12 @@
 and of hinges  w max(h·ψ − c, 0).
 
 ψ holds (x, u) less a centre, with the sine of each angle in its place and the cosine, less 1, at the end. k
-is the Matérn-5/2 kernel. The rows are summed up by balls, and by a polytope round them all, their hull. Up to
-`reach` beyond that hull, and at a distance t of up to `far` from *any* ball j,
+is the Matérn-5/2 kernel. The rows are summed up by balls, and by a polytope round them all, their hull. At a
+distance h of up to `reach` beyond that hull, and t of up to `far` from *any* ball j,
 
-    |εᵢ| ≤ floorⱼᵢ + slopeⱼᵢ t + curvatureᵢ t².
+    |εᵢ| ≤ floorⱼᵢ + slopeⱼᵢ t + curvatureᵢ t² + frontierᵢ h².
 
-Past t = reach, the bound stays at its value there, plus outerⱼᵢ. Elsewhere nothing is claimed.
+Past t = reach, the terms in t stay at their values there, plus outerⱼᵢ. Elsewhere nothing is claimed.
 """
 
 from __future__ import annotations
@@ -119,6 +119,7 @@ class ErrorBound:
     ends: Array = field(default_factory=lambda: np.zeros(0))
     outer: Array = field(default_factory=lambda: np.zeros(0))
     far: float = 0.0
+    frontier: Array | float = 0.0
 
     def __post_init__(self) -> None:
         metric, floor = matrix("metric", self.metric), matrix("floor", self.floor)
@@ -151,6 +152,7 @@ class ErrorBound:
             faces=faces,
             ends=ends,
             outer=outer,
+            frontier=sizes("frontier", self.frontier, n),
             far=float(sizes("far", self.far, 1)[0]),
         )
 

@@ -221,8 +221,9 @@ def _bound_errors(mean: Mean, balls: Balls, tube: Tube, ball: int) -> bool:
     locate(balls, psi)
     width = _radius(tube.grams[-1], joint, extra)
     beyond = distance_beyond(balls, ball)[0] + width
+    outside = _past_hull(balls, psi, joint, extra, width)
     for i in range(n):
-        error = error_at(balls, ball, i, beyond)
+        error = error_at(balls, ball, i, beyond, outside)
         for term in range(len(tube.bends)):
             if mean.shapes[term, 0] == i:
                 radius = _radius(tube.grams[term], joint, extra)
@@ -238,19 +239,20 @@ def _bound_errors(mean: Mean, balls: Balls, tube: Tube, ball: int) -> bool:
         for j in range(len(psi)):
             error += abs(mean.slopes[i, j]) * extra[j]
         errors[i] = _INFLATION * error
-    return beyond <= balls.far and _is_near_hull(balls, psi, joint, extra, width)
+    return beyond <= balls.far and outside <= balls.reach
 
 
 @kernel
-def _is_near_hull(balls: Balls, psi: Array, joint: Array, extra: Array, width: float) -> bool:
-    """Whether the ellipsoid of ψ, of this `width` in the balls' metric, is within reach of the hull."""
-    beyond_hull(balls, psi)
+def _past_hull(balls: Balls, psi: Array, joint: Array, extra: Array, width: float) -> float:
+    """The furthest that the ellipsoid of ψ, of this `width` in the balls' metric, is past the hull; or 0."""
+    most = beyond_hull(balls, psi)
     for face in range(balls.faces.shape[1]):
-        if balls.excess[1, face] + balls.stretch[face] * width <= balls.reach:
-            continue
-        if not balls.excess[1, face] + _support(balls.faces[:, face], joint, extra) <= balls.reach:
-            return False
-    return True
+        if not balls.excess[1, face] + balls.stretch[face] * width <= most:
+            past = balls.excess[1, face] + _support(balls.faces[:, face], joint, extra)
+            if past != past:
+                return past
+            most = max(most, past)
+    return most
 
 
 @kernel

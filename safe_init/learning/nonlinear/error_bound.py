@@ -34,9 +34,6 @@ LEAST_FACTOR, _MOST_FACTOR = 2.0, 6.0
 _ROWS_PER_MISS = 1200
 # Held-out rows this close to a ball set the factor, and those further out the curvature.
 _CLOSE = REACH / 4
-# The curvature is raised by at most this factor. Rows that need more are covered where they lie, and count
-# towards the risk.
-_MOST_CURVATURE = 4.0
 # A ball is at least this share as wide as the neighbourhood of its floor. More closes the gaps between balls.
 _WIDTH = 0.8
 # No floor is below one of these quantiles of all the floors: whichever gives the least bound in the median.
@@ -150,6 +147,7 @@ class ChannelErrors:
         growth: how fast it grew with the distance from the rows that were fitted, or 0.
         least: a floor for every ball, before the factor.
         noise: a floor for every ball, after it.
+        curvature, most_curvature: the range within which held-out rows set it.
     """
 
     sizes: Array
@@ -157,6 +155,7 @@ class ChannelErrors:
     least: float
     noise: float
     curvature: float
+    most_curvature: float
 
 
 def calibrate(
@@ -188,7 +187,7 @@ def calibrate(
             # Further out, an error that breaks the cone shows curvature, and says nothing of the other rows.
             shown = ((sizes - factor * cone)[t > _CLOSE] / t[t > _CLOSE] ** 2).max(initial=0.0)
             bend, share = (
-                float(np.clip(LEAST_FACTOR * shown, errors.curvature, _MOST_CURVATURE * errors.curvature)),
+                float(np.clip(LEAST_FACTOR * shown, errors.curvature, errors.most_curvature)),
                 np.zeros(len(folds)),
             )
             np.maximum.at(share, row, sizes / (factor * cone + bend * t**2))

@@ -40,7 +40,9 @@ _SHELL = 0.1
 # channel's slope may change by this share of itself. More is more cautious beyond the rows, and leaves less
 # room there. Limits count as no wider than the rows divided by the second number.
 DEFAULT_CURVATURE, _LEAST_SHARE = 0.2, 0.1
-_AFTER_A_KINK = 2.0
+# The curvature is multiplied by the first after a kink. By default, only the second is assumed between the
+# rows. Held-out rows may raise it by up to the third; those that need more count towards the risk.
+_AFTER_A_KINK, _BETWEEN_ROWS, _MOST_CURVATURE = 2.0, 0.1, 4.0
 # While growing, a state's rows count as spanning this share of its limits, or else this many times their own
 # range. Otherwise a state that starts near 0, as a cart's position does, takes dozens of refits to get far.
 _FIRST_SHARE, _MOST_WIDENING = 0.25, 6.0
@@ -128,19 +130,29 @@ def fit_bound(
     # What only remembers another value is exact, however far from the rows.
     bends[memory.n_states :] = 0.0
 
+    # Between the rows, held-out ones show how the plant bends. Beyond their hull, nothing does.
+    between = bends * (_BETWEEN_ROWS if prior.curvature is None else 1.0)
+
     used = at_most(data.uncrowded, _CALIBRATED_ROWS) if len(z) > _CALIBRATED_ROWS else np.arange(len(z))
     possible = partial(_nearest_possible, data, data.centre, mean.angles, mean.unit, sum(memory.input_lags))
     is_state = np.ones(len(mean.unit), dtype=bool)
     is_state[actions] = False
     while True:
         errors = [
-            ChannelErrors(standing_out[used, i], growth[used, i], least[i], noise[i], bends[i])
+            ChannelErrors(
+                standing_out[used, i],
+                growth[used, i],
+                least[i],
+                noise[i],
+                between[i],
+                _MOST_CURVATURE * bends[i],
+            )
             for i in range(n)
         ]
         cover = Cover(places[used])
         bound, taken = calibrate(cover, metric / mean.unit, errors, mean.folds[used], is_ordinary[used])
         bound = with_hull(_with_doubt(bound, mean.fits, metric, possible), z * mean.unit, mean.unit, is_state)
-        bound = _with_doubt_in_holes(bound, mean, possible)
+        bound = replace(_with_doubt_in_holes(bound, mean, possible), frontier=bends - between)
         model = NonlinearModel(data.centre, scale, mean.angles, basis, mean.terms, bound, mean.hinges)
         tick()
         others = np.setdiff1d(np.arange(len(z)), used)

@@ -25,7 +25,7 @@ _KNOTS, _JOINT_KNOTS, _ROWS_PER_KNOT = 14, 40, 4
 _PLACES, _NEWTON_STEPS = 40, 8
 _COARSE = 0.25
 # The factors by which the error must fall: for a hinge to stay; for hinges to be turned, or to count beside
-# coarse splines; and to count beside fine ones. Coarse splines may leave this many times as much as fine ones.
+# coarse splines; and to count beside fine ones. Coarse splines may leave this much more than fine ones.
 _PROGRESS, _EACH, _ALL, _AS_GOOD = 1.15, 1.3, 2.0, 1.1
 _EXACT = RESOLUTION / 10
 
