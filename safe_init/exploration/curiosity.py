@@ -33,8 +33,8 @@ _AFTER_FAILURE, _LEAST_CHANCE = 0.4, 0.03
 _DIAGONALS = 0.5
 # An axis is picked this many times as often while the rows leave over this share of the way to its limit.
 _WITH_ROOM, _ROOM = 4.0, 0.1
-# The share of actions that are random in place of the behaviour's, for each behaviour from this range. Two levels
-# need none, since every behaviour switches between them.
+# Each behaviour has a share of random actions from this range. Two levels need none, since every behaviour
+# switches between them.
 _RANDOM_SHARE = (0.02, 0.25)
 
 

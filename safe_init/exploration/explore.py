@@ -42,8 +42,6 @@ _FIRST_TRY, _NEXT_TRY = 1.2, 1.3
 _STARTS = 0.3
 # A start that is outside the safe set is drawn again this often.
 _REDRAWS = 200
-# Exploring ends once a stretch of this many waits between refits, and this many steps, shows nothing new.
-_QUIET_WAITS, _QUIET_STEPS = 2.5, 400
 _SECONDS_BEFORE_PROGRESS_BAR = 2.0
 
 
@@ -186,7 +184,7 @@ class _Run:
         )
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The safe set is not growing")  # The result says so.
-            while self._steps < steps and not self._is_complete:
+            while self._steps < steps and not grower.is_settled:
                 if ended:
                     x = self._safe_start(safety)
                     agent.begin()
@@ -195,7 +193,7 @@ class _Run:
                 ended |= not np.isfinite(x).all()
                 safety.observe(x, executed=u)
                 self._keep_certificate()
-            is_complete = self._is_complete
+            is_complete = grower.is_settled
             if grower.history[-1].steps < grower.steps:
                 grower.refit(is_last=True)
                 self._keep_certificate()
@@ -205,11 +203,6 @@ class _Run:
         )
         counts = self._violations, self._steps, self._uncertified, safety.totals["unexplained"]
         return Exploration(grower.archive, grower.certificate, *counts, is_complete, tuple(history))
-
-    @property
-    def _is_complete(self) -> bool:
-        grower = self.grower
-        return not grower.reserve and grower.quiet_steps >= max(_QUIET_WAITS * grower.wait, _QUIET_STEPS)
 
     def _is_certified(self, starts: Array, is_last: bool) -> bool:
         """Whether there is a first certificate, with enough of these starts in its safe set."""

@@ -32,6 +32,7 @@ class Exploration:
             `share_of_limits`, and a `certificate` or a `refusal`.
 
     Example:
+        >>> import gymnasium as gym
         >>> env = gym.make("lure_envs:Lure/Pendulum-v0")
         >>> found = si.explore(env, env.unwrapped.constraints, 300, seed=0)
         >>> found.steps, found.history[-1].certificate is found.certificate

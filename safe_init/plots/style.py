@@ -45,7 +45,8 @@ def finish(ax: Axes, title: str, x_label: str, y_label: str) -> Axes:
         "ncols": 3,
         "columnspacing": 1,
     }
-    ax.legend(fontsize="x-small", frameon=False, markerscale=2, **below)
+    if ax.get_legend_handles_labels()[0]:
+        ax.legend(fontsize="x-small", frameon=False, markerscale=2, **below)
     return ax
 
 

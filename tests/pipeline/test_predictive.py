@@ -96,8 +96,9 @@ def test_nothing_is_claimed_far_from_the_rows():
     assert certificate.contains([[0.1, 0.6], [0.5, 0.6]]).tolist() == [True, False]
     assert certificate.evidence.room.share_of_limits < 0.75
     cautious = si.certify(log[log.x[:, 0] < 0.1], ROOM, prior=si.Prior(curvature=20))
+    default = certificate.predictive.model.bound
     np.testing.assert_allclose(
-        cautious.predictive.model.bound.curvature, 100 * certificate.predictive.model.bound.curvature
+        cautious.predictive.model.bound.curvature, 100 * (default.curvature + default.frontier)
     )
 
 

@@ -23,10 +23,12 @@ _ROWS_BEYOND = 3
 # The knots along each direction, and of the term in all of them. More tell a sharp bend from a kink better.
 _KNOTS, _JOINT_KNOTS, _ROWS_PER_KNOT = 14, 40, 4
 _PLACES, _NEWTON_STEPS = 40, 8
-_COARSE = 0.25
+_FINER = 2.2
 # The factors by which the error must fall: for a hinge to stay; for hinges to be turned, or to count beside
-# coarse splines; and to count beside fine ones. Coarse splines may leave this much more than fine ones.
+# a cubic; and to count beside splines. A cubic and its hinges may leave this much more than splines do.
 _PROGRESS, _EACH, _ALL, _AS_GOOD = 1.15, 1.3, 2.0, 1.1
+# A change of slope of under this share of the usual slope is no kink.
+_SLIGHT = 0.005
 _EXACT = RESOLUTION / 10
 
 
@@ -48,27 +50,32 @@ def find_kinks(z: Array, y: Array, directions: Array) -> Kinks:
         normals = np.vstack([normals, directions / np.linalg.norm(directions)])
     if not len(normals):
         return none
-    # Fine splines tell a kink from a sharp bend. But through noise they hide it, and coarse ones do not.
-    fine, coarse = (_HingeSearch(z, y, normals, share) for share in (1.0, _COARSE))
-    smooth, planes = fine.error(none.planes), coarse.best()
-    error = coarse.error(planes)
-    if _EACH * error < coarse.error(none.planes) and error < _AS_GOOD * min(
-        smooth, fine.error(fine.placed(planes, turns=False))
-    ):
-        return Kinks(planes, coarse.fit(planes)[0])
-    planes = fine.best()
-    return Kinks(planes, fine.fit(planes)[0]) if _ALL * fine.error(planes) < smooth else none
+    # Through noise, splines hide a kink that a cubic leaves in sight. Hinges that do as well are the simpler.
+    cubic, splines = (_HingeSearch(z, y, normals, share) for share in (0.0, 1.0))
+    smooth, planes = splines.error(none.planes), cubic.best()
+    error, with_splines = cubic.error(planes), splines.error(splines.placed(planes, turns=False))
+    if _EACH * error < cubic.error(none.planes) and error < _AS_GOOD * min(smooth, with_splines):
+        return Kinks(planes, cubic.fit(planes)[0])
+    # Hinges may also mend a spline's own error. Those are of no use to one with more knots.
+    if not len(planes := splines.best()):
+        return none
+    finer = _HingeSearch(z, y, normals, _FINER)
+    is_marked = np.abs(finer.fit(planes)[0]) * (z @ planes[:, :-1].T).std(axis=0) > _SLIGHT * y.std()
+    planes = finer.pruned(planes[is_marked], turns=False)
+    return (
+        Kinks(planes, finer.fit(planes)[0]) if _ALL * finer.error(planes) < finer.error(none.planes) else none
+    )
 
 
 class _HingeSearch:
-    """Least squares in what splines leave, which have this `share` of the knots."""
+    """Least squares in what a cubic along each normal leaves, with splines of this `share` of the knots."""
 
     def __init__(self, z: Array, y: Array, normals: Array, share: float) -> None:
         along, self._design = z @ normals.T, np.c_[z, np.ones(len(z))]
         groups = [(s[:, None], _KNOTS) for s in along.T] + [(along, _JOINT_KNOTS)] * (len(normals) > 1)
         share = min(len(z) / _ROWS_PER_KNOT / sum(knots for _, knots in groups), share)
-        splines = [matern(s, s[farthest_point_sample(s, max(int(share * knots), 2))]) for s, knots in groups]
-        self._basis = orth(np.hstack([self._design, *splines]), rcond=1e-10)
+        splines = [matern(s, s[farthest_point_sample(s, int(share * knots))]) for s, knots in groups if share]
+        self._basis = orth(np.hstack([self._design, along**2, along**3, *splines]), rcond=1e-10)
         self._y, ordered = self._left(y), np.sort(along, axis=0)
         # Evenly over each range, and between its outermost rows, where a kink that was just passed lies.
         ranks = _ROWS_BEYOND * np.array([1, 2, 4])
@@ -96,7 +103,10 @@ class _HingeSearch:
         # A plant that moves far in a step meets a kink at an angle.
         turned = self.placed(planes, turns=True)
         turns = _EACH * self.error(turned) < errors[-1]
-        planes = turned if turns else planes
+        return self.pruned(turned if turns else planes, turns=turns)
+
+    def pruned(self, planes: Array, *, turns: bool) -> Array:
+        """Without each hinge that the others can make up for."""
         for k in reversed(range(len(planes))):
             others = self.placed(np.delete(planes, k, axis=0), turns=turns)
             if self.error(others) < _PROGRESS * self.error(planes):

@@ -24,6 +24,8 @@ from safe_init.synthesis.rest_cores import Recipe
 _WAIT, _LEAST_WAIT = 1 / 8, 64
 # It waits this many times as long where under this share of the steps were new.
 _IDLE, _BUSY = 3, 0.03
+# Nothing more is to be gained once so many waits, and so many steps, have shown nothing new.
+_QUIET_WAITS, _QUIET_STEPS = 2.5, 400
 # So many surprises are each met by a refit at once. Every wait that passes allows one more.
 _AT_ONCE = 8
 # The share of the actions that is kept in reserve at first, and after a surprise; and the least that is worth
@@ -72,12 +74,11 @@ class Grower:
 
     Attributes:
         steps: how many have been recorded.
-        quiet_steps: how many since the last that showed anything new.
         history: a `Stage` for each attempt.
     """
 
     def __init__(self, request: Request, angles: tuple[int, ...], certificate: Certificate | None) -> None:
-        self.certificate, self.history, self.steps, self.quiet_steps = certificate, list[Stage](), 0, 0
+        self.certificate, self.history, self.steps, self._quiet_steps = certificate, list[Stage](), 0, 0
         self._request, self._angles, self._store = request, angles, RowStore(request.archive)
         self._pending, self._time, self._recipes = list[Step](), 0, list[Recipe]()
         # Since the last attempt: its step, and how many steps were new, were surprises, and were cut.
@@ -99,6 +100,12 @@ class Grower:
     def wait(self) -> int:
         """The steps between refits, while much is new."""
         return max(_LEAST_WAIT, int(_WAIT * (len(self._request.archive) + self.steps)))
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether a long stretch has shown nothing new, and no reserve has been in the way."""
+        is_quiet = self._quiet_steps >= max(_QUIET_WAITS * self.wait, _QUIET_STEPS)
+        return is_quiet and not (self.reserve and self._cut)
 
     def record(self, step: Step, was_cut: bool) -> bool:
         """Take note of a step, in which a proposal `was_cut` or none was. Returns whether a refit is due."""
@@ -155,7 +162,7 @@ class Grower:
         )
 
     def _next_reserve(self, since: int) -> float:
-        if self._request.archive.is_discrete:
+        if self._request.archive.is_discrete or (self.is_settled and not self._is_refuted):
             return 0.0
         if self._is_refuted:
             return max(self.reserve, _RESERVE_AFTER_SURPRISE)
@@ -189,4 +196,4 @@ class Grower:
         self._pending, self._time, self.steps = [], self._time + len(moved), self.steps + len(x)
         self._new, self._surprises = self._new + int(is_new.sum()), self._surprises + int(surprise.sum())
         self._is_refuted |= bool(surprise.any())
-        self.quiet_steps = 0 if (is_new | surprise).any() else self.quiet_steps + len(x)
+        self._quiet_steps = 0 if (is_new | surprise).any() else self._quiet_steps + len(x)

@@ -72,9 +72,9 @@ class RowStore:
         rows = self._rows
         runs, points = _runs(rows), rows[:, : self._given.n_states + self._given.n_inputs]
         landmarks = farthest_point_sample(points / (np.ptp(points, axis=0) + 1e-300), _LANDMARKS)
-        ranked = np.r_[np.flatnonzero(rows[:, _IS_SURPRISE])[-MOST_ROWS // (4 * RUN) :], landmarks]
+        ranked = np.r_[np.unique(runs[rows[:, _IS_SURPRISE] > 0])[-MOST_ROWS // (4 * RUN) :], runs[landmarks]]
         rank = np.full(runs.max() + 1, len(ranked))
-        np.minimum.at(rank, runs[ranked], np.arange(len(ranked)))
+        np.minimum.at(rank, ranked, np.arange(len(ranked)))
         kept = np.lexsort((-runs, rank[runs]))[: int(_LEFT * MOST_ROWS)]
         self._parts, self._count = [rows[kept]], len(kept)
 

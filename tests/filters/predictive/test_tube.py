@@ -24,6 +24,8 @@ def predicted(model, points):
         if len(term.weights):
             t = np.sqrt(5) * np.linalg.norm((psi @ term.directions.T)[:, None] - term.points, axis=2)
             g[:, term.channel] += (1 + t + t**2 / 3) * np.exp(-t) @ term.weights
+    for hinge in model.hinges:
+        g[:, hinge.channel] += hinge.weight * np.maximum(psi @ hinge.normal - hinge.offset, 0)
     return points[:, : model.n_states] + g @ model.basis.T
 
 
@@ -34,9 +36,12 @@ def allowed_errors(model, points):
     t = np.maximum(np.linalg.norm(place - bound.centres, axis=2) - bound.radii, outside_box).clip(0)[
         ..., None
     ]
-    return np.where(t <= bound.reach, bound.floor + bound.slope * t + bound.curvature * t**2, np.inf).min(
-        axis=1
-    )
+    along = features(points, model.centre, model.angles) @ bound.faces.T
+    h = np.maximum(bound.ends[0] - along, along - bound.ends[1]).max(axis=1).clip(0)[:, None, None]
+    near = np.minimum(t, bound.reach)
+    errors = bound.floor + bound.slope * near + bound.curvature * near**2 + bound.frontier * h**2
+    errors = errors + bound.outer * (t > bound.reach)
+    return np.where((t <= bound.far) & (h <= bound.reach), errors, np.inf).min(axis=1)
 
 
 def random_points(certificate, count, rng):
