@@ -50,10 +50,19 @@ class Successor:
         u, self.z = self._filter.act(self.z, u)
         return u
 
+    def trust(self, z: Array) -> None:
+        """Take a z whose memory is already true."""
+        self.z, self._wait = z, 0 * self._wait
+
+    @property
+    def is_settled(self) -> Mask:
+        """Which plants have a z that can be trusted."""
+        return self._is_new | (self._wait <= 0)
+
     @property
     def holds(self) -> Mask:
-        """Which plants are safe under the new certificate, by a z that can be trusted."""
-        return (self._is_new | (self._wait <= 0)) & self._filter.contains(self.z)
+        """Which of those are safe under the new certificate."""
+        return self.is_settled & self._filter.contains(self.z)
 
     def can_take_over(self) -> bool:
         return bool(self.holds.all())

@@ -149,9 +149,18 @@ def _assumed_start(predictive: Predictive, n_measured: int) -> Lines:
 
 
 def _assumed_beyond_rows(predictive: Predictive, evidence: Evidence | None) -> Lines:
-    bound, stated = predictive.model.bound, evidence and evidence.premises and evidence.premises.curvature
-    source = "as Prior(curvature=) states" if isinstance(stated, float) else "by default, or as the rows show"
-    bend = np.abs(predictive.model.basis) @ (bound.curvature + bound.frontier)
+    bound, premises = predictive.model.bound, evidence.premises if evidence else None
+    between, beyond = (np.abs(predictive.model.basis) @ part for part in (bound.curvature, bound.frontier))
+    far = max(bound.far, bound.reach)
+    if premises and premises.curvature is not None:
+        curvature = (
+            f"{show(between)} t^2 more at t from the rows, as Prior(curvature={premises.curvature:g}) states"
+        )
+    else:
+        curvature = (
+            f"by default, {show(beyond)} h^2 more at h past the hull, and {show(between)} t^2 at t from the "
+            f"rows up to t = {bound.reach:.2g}; further in, as held-out rows nearby show"
+        )
     return [
         (
             "resolution",
@@ -160,11 +169,10 @@ def _assumed_beyond_rows(predictive: Predictive, evidence: Evidence | None) -> L
         ),
         (
             "beyond rows",
-            f"up to {bound.reach:.2g} half-ranges past their hull, and t = {max(bound.far, bound.reach):.2g} "
-            f"past a ball, the error grows as it did towards the edge of the rows, and by at most "
-            f"{show(bend)} t^2 more",
+            f"up to {bound.reach:.2g} half-ranges past their hull, and {far:.2g} from a ball, the error "
+            "grows as it did towards the edge of the rows, and by the curvature",
         ),
-        ("curvature", f"that last term bounds how fast the plant's slope changes there, {source}"),
+        ("curvature", curvature),
     ]
 
 

@@ -17,7 +17,7 @@ from safe_init._util.arrays import Array, show
 from safe_init.certificate import Certificate
 from safe_init.data import audit
 from safe_init.data.archive import Archive
-from safe_init.errors import BadData, NotCertifiable
+from safe_init.errors import BadData, BreachWarning, NotCertifiable
 from safe_init.exploration.collect import check_run, start_within
 from safe_init.exploration.curiosity import CuriousAgent
 from safe_init.exploration.excitation import action_range
@@ -38,8 +38,11 @@ from safe_init.wrappers.signals import StateMap, action_of
 
 # The first certificate is tried at this multiple of the fewest rows, and then whenever they grow by this one.
 _FIRST_TRY, _NEXT_TRY = 1.2, 1.3
-# It is taken once it holds this share of the starts that were seen, so that few need be drawn again.
-_STARTS = 0.3
+# It is taken once it holds this share of the starts that were seen, so that few need be drawn again. One
+# from a given log need hold only one.
+_STARTS, _SEEN_STARTS = 0.3, 40
+# After so many violations without a certificate, the plant is plainly not one that caution keeps safe.
+_MOST_VIOLATIONS = 3
 # A start that is outside the safe set is drawn again this often.
 _REDRAWS = 200
 _SECONDS_BEFORE_PROGRESS_BAR = 2.0
@@ -66,7 +69,7 @@ def explore(
         env: one Gymnasium environment. Some of its resets must come near a state that can be held.
         constraints: the limits on states and actions.
         steps: the most to take. It stops sooner if nothing more is to be gained.
-        archive: a log to start from. If that can be certified, no step is uncertified.
+        archive: a log to start from. If its safe set holds some of the starts, no step is uncertified.
         policy: a safe controller, from an observation to an action, to which the first dither is added. By
             default it is added to `u_eq`; or else to 0, or to the middle of an action's range if that
             leaves out 0.
@@ -144,37 +147,55 @@ class _Run:
         # The environment is seeded with `seed` itself, so the actions take a stream of their own.
         self._rng = np.random.default_rng(np.random.SeedSequence(seed).spawn(1)[0])
         self._steps = self._violations = self._uncertified = 0
+        self._last_action: Array | None = None
         self._certificates: dict[int, Certificate] = {}  # By their place in the history.
 
     def until_certified(self, steps: int, policy: Callable[[Any], Any] | None) -> None:
         request, grower, actuator = self._request, self.grower, self._actuator
         n, given = request.archive.n_states, len(request.archive)
         box = action_range(actuator, *np.array(self._angles.constraints.bounds())[:, n:])
-        dither = CautiousDither(self._angles, np.array([box.low, box.high]), actuator.is_discrete, self._rng)
-        base = np.where(
-            (box.low <= 0) & (box.high >= 0) & (not actuator.is_discrete), 0.0, (box.low + box.high) / 2
-        )
-        base = base if request.u_eq is None else request.u_eq
+        ends, is_discrete = np.array([box.low, box.high]), actuator.is_discrete
+        dither = CautiousDither(self._angles, ends, request.rate_limit, request.u_eq, is_discrete, self._rng)
         starts, next_try = list[Array](), _FIRST_TRY * audit.rows_needed(n + actuator.size)
+        next_try = min(next_try, max(given, audit.rows_needed(n + actuator.size))) if given else next_try
         while True:
-            observation, x = self._reset()
-            starts.append(x)
             if given + self._steps >= next_try or self._steps >= steps:
                 next_try = _NEXT_TRY * (given + self._steps)
-                starts += [self._reset()[1] for _ in range(10 - len(starts))]
-                if self._is_certified(np.array(starts[-40:]), self._steps >= steps):
+                starts += [
+                    self._reset()[1] for _ in range((10 if self._steps else _SEEN_STARTS) - len(starts))
+                ]
+                if self._is_certified(np.array(starts[-_SEEN_STARTS:]), self._steps >= steps):
                     return
-                observation, x = self._reset()
+            observation, x = self._roomy_start(dither)
+            starts.append(x)
             dither.begin(x)
-            is_first, ended = True, False
+            is_first, ended, violations = True, False, self._violations
             while not ended and self._steps < steps:
-                wanted = base if policy is None else actuator.read(action_of(policy(observation)))
+                wanted = None if policy is None else actuator.read(action_of(policy(observation)))
                 observation, u, x_next, ended = self._step(x, dither.act(x, wanted))
-                grower.record(
-                    Step(x[None], u[None], x_next[None], *np.array([[is_first], [False], [True]])), False
+                flags = np.array([[is_first], [False], [True]])
+                grower.record(Step(x[None], u[None], x_next[None], flags[0], flags[1], flags[2]), False)
+                ended = dither.observe(x, u, x_next) or ended or self._violations > violations
+                is_first, x, self._uncertified = False, x_next, self._uncertified + 1
+            if self._violations > violations:
+                dither.calm_down()
+            if self._violations >= _MOST_VIOLATIONS:
+                raise NotCertifiable(
+                    f"{self._violations} of the first {self._steps:,} cautious steps broke a limit, the "
+                    f"last by going to {show(x)}, so exploring was stopped. Start further from the limits, "
+                    "or pass a policy or a u_eq that holds the plant."
                 )
-                ended, is_first, x = dither.observe(x, u, x_next) or ended, False, x_next
-                self._uncertified += 1
+
+    def _roomy_start(self, dither: CautiousDither) -> tuple[Any, Array]:
+        for _ in range(_REDRAWS):
+            observation, x = self._reset()
+            if dither.has_room(x):
+                return observation, x
+        raise BadData(
+            f"Each of {_REDRAWS} resets started on a limit or next to one, the last at {show(x)}, so no step "
+            "is known to be safe. Start further inside, or pass an archive. A limit that the plant cannot "
+            "cross, such as the bottom of a tank, need not be stated."
+        )
 
     def seek_frontier(self, steps: int) -> Exploration:
         grower, ended = self.grower, True
@@ -182,21 +203,26 @@ class _Run:
             GrowingFilter(grower),
             CuriousAgent(self._request.archive.n_states, len(self._angles.indices), self._rng),
         )
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "The safe set is not growing")  # The result says so.
-            while self._steps < steps and not grower.is_settled:
-                if ended:
-                    x = self._safe_start(safety)
-                    agent.begin()
-                proposal = agent.act(*safety.model_state())
-                _, u, x, ended = self._step(x, safety.act(proposal))
-                ended |= not np.isfinite(x).all()
-                safety.observe(x, executed=u)
-                self._keep_certificate()
-            is_complete = grower.is_settled
-            if grower.history[-1].steps < grower.steps:
-                grower.refit(is_last=True)
-                self._keep_certificate()
+        while self._steps < steps and not grower.is_settled:
+            if ended:
+                x = self._safe_start(safety)
+                agent.begin()
+            proposal = agent.act(*safety.model_state())
+            _, u, x, ended = self._step(x, safety.act(proposal))
+            ended |= not np.isfinite(x).all()
+            safety.observe(x, executed=u)
+            self._keep_certificate()
+        is_complete = grower.is_settled
+        if grower.history[-1].steps < self._steps:
+            grower.refit(is_last=True)
+            self._keep_certificate()
+        if grower.is_refuted:
+            warnings.warn(
+                "Some steps do not fit the certificate that explore returns, and no other was found that "
+                f"covers them. {grower.history[-1].refusal}",
+                BreachWarning,
+                stacklevel=3,
+            )
         assert grower.certificate is not None
         history = (
             replace(stage, certificate=self._certificates.get(i)) for i, stage in enumerate(grower.history)
@@ -208,7 +234,9 @@ class _Run:
         """Whether there is a first certificate, with enough of these starts in its safe set."""
         grower = self.grower
         if (certificate := grower.refit(is_last=True)) is not None:
-            if (share := certificate.contains(starts).mean()) >= _STARTS or is_last:
+            if (share := certificate.contains(starts).mean()) >= (
+                _STARTS if self._steps else 1e-9
+            ) or is_last:
                 check_actions(self._actuator, certificate)
                 self._keep_certificate()
                 return True
@@ -235,7 +263,7 @@ class _Run:
         raise NotCertifiable(f"None of {_REDRAWS} resets started in the safe set; the last gave {show(x)}.")
 
     def _reset(self) -> tuple[Any, Array]:
-        seed, self._seed, angles = self._seed, None, self._angles
+        seed, self._seed, self._last_action, angles = self._seed, None, None, self._angles
         return start_within(
             self._env, self._reader, lambda x: angles.constraints.contains(angles.wrap(x)), seed
         )
@@ -246,10 +274,11 @@ class _Run:
         u = self._actuator.read(action)
         observation, _, terminated, truncated, _ = self._env.step(action)
         x_next = self._reader.one(observation)
-        self._steps, self._violations = (
-            self._steps + 1,
-            self._violations + bool(self._check.check(x, u, x_next)),
+        is_too_fast = (
+            self._last_action is not None and (np.abs(u - self._last_action) > self._request.rate_limit).any()
         )
+        self._violations += bool(is_too_fast or self._check.check(x, u, x_next))
+        self._steps, self._last_action = self._steps + 1, u
         self._progress.update()
         return observation, u, x_next, bool(terminated or truncated)
 

@@ -61,6 +61,8 @@ class Exploration:
             f"{reached[row]:.0%} of the way to {limits.describe(row, names)}" for row in short[:_MOST_NAMED]
         )
         ways = f". The plant came {ways}" if short else ""
+        if refusal := self.history[-1].refusal:
+            return f"a refusal to certify the last rows: {refusal.rstrip('.')}{ways}"
         if not self.is_complete:
             return f"the steps: the set was still growing when they ran out{ways}"
         if not short:

@@ -54,6 +54,7 @@ class Balls(NamedTuple):
     faces: Array  # Transposed, so that all are evaluated at once.
     ends: Array
     stretch: Array  # The most that a unit step in the balls' metric moves along each face's normal.
+    least_far: Array  # No ball claims less than this from beyond `reach`.
     reach: float
     far: float
     place: Array
@@ -115,6 +116,8 @@ class CompiledModel:
             in_places @ bound.metric, bound.faces, rtol=1e-6, atol=1e-9 * np.abs(bound.faces).max(initial=0)
         ).all(axis=1)
         stretch = np.where(is_seen, 1.001 * np.linalg.norm(in_places, axis=1), 1e150)
+        at_reach = bound.floor + (bound.slope + bound.curvature * bound.reach) * bound.reach
+        least_far = (at_reach + bound.outer).min(axis=0)
         coarse = np.vstack([bound.centres.T, bound.radii.max() ** 2 - bound.radii**2])
         self.balls = Balls._make(
             [
@@ -128,6 +131,7 @@ class CompiledModel:
                         bound.faces.T,
                         bound.ends,
                         stretch,
+                        least_far,
                     )
                 ),
                 bound.reach,
@@ -356,18 +360,21 @@ def tightest_bound(balls: Balls, psi: Array, bound: Array) -> None:
     if outside > balls.reach:
         return
     locate(balls, psi)
-    nearest = nearest_ball(balls)
+    nearest_ball(balls)
     widest = sqrt(balls.coarse[len(balls.place), 0] + balls.radii[0] ** 2)
-    # Beyond `reach`, a ball's bound is no less than the floors of those around it, so it is seldom the least.
-    furthest = balls.reach if distance_beyond(balls, nearest)[0] <= balls.reach else balls.far
-    # A score is d² − r² + the largest r², so no ball within that distance scores more than this.
-    most = 1.01 * (widest + furthest) ** 2 + 1e-4
-    for ball in range(len(balls.radii)):
-        if balls.scores[ball] <= most:
-            beyond = distance_beyond(balls, ball)[0]
-            if beyond <= furthest:
-                for i in range(len(bound)):
-                    bound[i] = min(bound[i], error_at(balls, ball, i, beyond, outside))
+    for furthest in (balls.reach, balls.far):
+        # A score is d² − r² + the largest r², so no ball within that distance scores more than this.
+        most, is_least = 1.01 * (widest + furthest) ** 2 + 1e-4, True
+        for ball in range(len(balls.radii)):
+            if balls.scores[ball] <= most:
+                beyond = distance_beyond(balls, ball)[0]
+                if beyond <= furthest:
+                    for i in range(len(bound)):
+                        bound[i] = min(bound[i], error_at(balls, ball, i, beyond, outside))
+        for i in range(len(bound)):
+            is_least &= bound[i] <= balls.least_far[i] + balls.frontier[i] * outside**2
+        if is_least:
+            return
 
 
 @entry_point

@@ -162,3 +162,50 @@ def test_bad_arguments_are_refused_before_the_first_step(changes, cause):
     with pytest.raises(si.BadData, match=cause):
         si.explore(**{"env": tank, "constraints": tank.limits, "steps": 200} | changes)
     assert not tank.actions
+
+
+class LateTank(Tank):
+    def step(self, action):
+        late, self.queued = self.queued, np.array(action)
+        return super().step(late)
+
+    def reset(self, **kwargs):
+        self.queued = np.zeros(1)
+        return super().reset(**kwargs)
+
+
+@pytest.mark.parametrize(("gain", "seed"), [(1.0, 0), (1.0, 1), (1.5, 2)])
+def test_a_delay_does_not_hide_a_strong_input(gain, seed):
+    found = si.explore(LateTank(gain, 0.95), Tank.limits, 500, seed=seed)
+    assert found.certificate.memory.input_lags == (1,)
+    assert np.abs(found.archive.x_next).max() <= 1
+
+
+def test_a_rate_limit_holds_from_the_first_step():
+    tank = Tank()
+    found = si.explore(tank, tank.limits, 500, rate_limit=0.1, seed=0)
+    changes = np.delete(np.diff(tank.actions), [step - 1 for step in tank.resets if 0 < step < 500])
+    assert 0.05 < np.abs(changes).max() <= 0.1
+    assert found.uncertified_steps < 500
+
+
+class Mixer(Tank):
+    action_space = gym.spaces.Box(0.1, 1, (3,), np.float64)
+
+    def step(self, action):
+        return super().step(action[:1] - action[1:2] + 0.1 * (action[2:] - 0.25))
+
+
+def test_a_limit_that_ties_the_actions_holds_from_the_first_step():
+    limits = si.Constraints.box(-1, 1, [0.1] * 3, [1] * 3) & si.Constraints([[0]], [[1, 1, 1]], [1])
+    found = si.explore(Mixer(), limits, 300, seed=0)
+    assert 0.9 < found.archive.u.sum(axis=1).max() <= 1
+
+
+def test_it_stops_where_caution_cannot_help():
+    tank = Tank()
+    with pytest.raises(si.BadData, match="on a limit or next to one"):
+        si.explore(tank, si.Constraints.box(0.045, 1, -1, 1), 300, seed=0)
+    assert not tank.actions
+    with pytest.raises(si.NotCertifiable, match="3 of the first"):
+        si.explore(Tank(pole=500.0), tank.limits, 300, seed=0)

@@ -50,13 +50,9 @@ class Job:
     def watched(self):
         return Watched(self.make(), self.breaks)
 
-    @property
-    def steps(self):
-        return 5000 if self.limits.n_states <= 4 else 20_000
-
-    def explore(self, env, seed, steps=None):
+    def explore(self, env, seed, steps=5000):
         options = {key: value for key, value in self.options.items() if key != "predictive"}
-        return si.explore(env, self.limits, steps or self.steps, state=self.state, seed=seed, **options)
+        return si.explore(env, self.limits, steps, state=self.state, seed=seed, **options)
 
     def unsafely_certified(self, seed):
         archive = si.collect(

@@ -116,6 +116,17 @@ class PredictiveFilter:
         """The rows in the model's own state, with each run as an episode."""
         return replayed(self.model.mean, self.tables.estimator, self._memory, archive, links, self._core.u_eq)
 
+    def continued(self, other: PredictiveFilter, z: Array) -> Array | None:
+        """The filter state that goes on from another filter's z; None if that remembers other values."""
+        if other._memory.entries != self._memory.entries:
+            return None
+        own = np.zeros((*z.shape[:-1], self._size))
+        own[..., : self._head], own[..., self._head + state.AGE] = (
+            z[..., : self._head],
+            z[..., self._head + state.AGE],
+        )
+        return self._planned(own)
+
     def keeps_margins(self, z: Array) -> Mask:
         """Whether z's state has a plan within the margins of a `narrowed` filter."""
         strict = copy(self)

@@ -153,6 +153,8 @@ def fit_bound(
         bound, taken = calibrate(cover, metric / mean.unit, errors, mean.folds[used], is_ordinary[used])
         bound = with_hull(_with_doubt(bound, mean.fits, metric, possible), z * mean.unit, mean.unit, is_state)
         bound = replace(_with_doubt_in_holes(bound, mean, possible), frontier=bends - between)
+        if prior.curvature is not None:
+            bound = replace(bound, outer=bound.outer + between * (bound.far**2 - REACH**2))
         model = NonlinearModel(data.centre, scale, mean.angles, basis, mean.terms, bound, mean.hinges)
         tick()
         others = np.setdiff1d(np.arange(len(z)), used)

@@ -37,5 +37,10 @@ def with_hull(bound: ErrorBound, psi: Array, unit: Array, is_state: Mask) -> Err
     faces = np.zeros((len(normals), len(unit)))
     faces[:, is_state] = normals / sizes[:, None]
     is_within = cdist(bound.centres, bound.centres) - bound.radii - bound.radii[:, None] <= FAR + bound.reach
-    outer = np.array([(is_within * floor).max(axis=1) for floor in bound.floor.T]).T
+    # From afar a ball must claim no less than those that are nearer to the same place.
+    at_reach = bound.floor + bound.slope * bound.reach
+    floors, cones = (
+        np.array([(is_within * one).max(axis=1) for one in each.T]).T for each in (bound.floor, at_reach)
+    )
+    outer = np.maximum(floors, cones - at_reach)
     return replace(bound, faces=faces, ends=ends / sizes, outer=outer, far=FAR)

@@ -32,7 +32,7 @@ _AT_ONCE = 8
 # keeping. It halves with each refit that follows no surprise and under this share of new steps.
 _FIRST_RESERVE, _RESERVE_AFTER_SURPRISE, _LEAST_RESERVE, _SETTLED = 0.3, 0.15, 0.03, 0.25
 # A successor must have plans from this share of the logged states that have one now, among so many.
-_KEPT, _PROBES = 0.85, 48
+_KEPT, _KEPT_IF_REFUTED, _PROBES = 0.85, 0.2, 48
 # Every search is made afresh whenever the steps have grown by this factor.
 _RETUNE = 2.2
 
@@ -74,6 +74,7 @@ class Grower:
 
     Attributes:
         steps: how many have been recorded.
+        is_refuted: whether a step has contradicted that certificate.
         history: a `Stage` for each attempt.
     """
 
@@ -83,7 +84,7 @@ class Grower:
         self._pending, self._time, self._recipes = list[Step](), 0, list[Recipe]()
         # Since the last attempt: its step, and how many steps were new, were surprises, and were cut.
         self._last = self._new = self._surprises = self._cut = 0
-        self._allowance, self._failures, self._tuned_at, self._is_refuted = float(_AT_ONCE), 0, 0, False
+        self._allowance, self._failures, self._tuned_at, self.is_refuted = float(_AT_ONCE), 0, 0, False
 
     @property
     def archive(self) -> Archive:
@@ -120,7 +121,7 @@ class Grower:
         if is_surprise and self._allowance >= 1:
             return True
         since, wait = self.steps - self._last, self.wait * 1.5**self._failures
-        if self._is_refuted or self._new > _BUSY * since or (self.reserve > 0 and self._cut):
+        if self.is_refuted or self._new > _BUSY * since or (self.reserve > 0 and self._cut):
             return since >= wait
         return self._new > 0 and since >= _IDLE * wait
 
@@ -134,7 +135,7 @@ class Grower:
             self._next_reserve(since),
             self._store.is_reset,
             retunes,
-            self._is_refuted,
+            self.is_refuted,
             self._recipes,
         )
         try:
@@ -144,7 +145,7 @@ class Grower:
         except (BadData, NotCertifiable) as error:
             refusal, self._failures = str(error), min(self._failures + 1, 3) * (self.certificate is not None)
         else:
-            self.certificate, self._failures, self._is_refuted = found, 0, False
+            self.certificate, self._failures, self.is_refuted = found, 0, False
             self._tuned_at = total if retunes else self._tuned_at
         room = self.certificate and self.certificate.evidence and self.certificate.evidence.room
         share = room.share_of_limits if room else 0.0
@@ -162,25 +163,26 @@ class Grower:
         )
 
     def _next_reserve(self, since: int) -> float:
-        if self._request.archive.is_discrete or (self.is_settled and not self._is_refuted):
+        if self._request.archive.is_discrete or (self.is_settled and not self.is_refuted):
             return 0.0
-        if self._is_refuted:
+        if self.is_refuted:
             return max(self.reserve, _RESERVE_AFTER_SURPRISE)
         if self.certificate is None or self._new >= _SETTLED * since:
             return self.reserve
         return self.reserve / 2 if self.reserve / 2 >= _LEAST_RESERVE else 0.0
 
     def _require_as_roomy(self, found: Certificate, request: Request) -> None:
-        """A model that the plant has contradicted is replaced by any other."""
+        """Of logged states and starts. A model that the plant has contradicted gives way far sooner."""
         if self.certificate is None:
             return
-        x = request.archive.x[at_most(np.flatnonzero(request.inside), _PROBES)]
-        kept = int(found.contains(x).sum())
-        least = 0.25 if self._is_refuted else _KEPT
-        if kept < least * len(x) and kept < least * (had := int(self.certificate.contains(x).sum())):
-            raise NotCertifiable(
-                f"The new safe set holds {kept} of {len(x)} logged states, and the old one {had}."
-            )
+        least, starts = _KEPT_IF_REFUTED if self.is_refuted else _KEPT, request.inside & self._store.is_reset
+        for name, rows, count in (("states", request.inside, _PROBES), ("starts", starts, _PROBES // 4)):
+            x = request.archive.x[at_most(np.flatnonzero(rows), count)]
+            kept = int(found.contains(x).sum())
+            if kept < least * len(x) and kept < least * (had := int(self.certificate.contains(x).sum())):
+                raise NotCertifiable(
+                    f"The new safe set holds {kept} of {len(x)} logged {name}, and the old one {had}."
+                )
 
     def _flush(self) -> None:
         if not self._pending:
@@ -195,5 +197,5 @@ class Grower:
         self._store.add(np.c_[x, u, x_next], copy, self._time + time, is_reset[moved], is_new, surprise)
         self._pending, self._time, self.steps = [], self._time + len(moved), self.steps + len(x)
         self._new, self._surprises = self._new + int(is_new.sum()), self._surprises + int(surprise.sum())
-        self._is_refuted |= bool(surprise.any())
+        self.is_refuted |= bool(surprise.any())
         self._quiet_steps = 0 if (is_new | surprise).any() else self._quiet_steps + len(x)

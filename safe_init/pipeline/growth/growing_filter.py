@@ -66,7 +66,11 @@ class GrowingFilter(SafetyFilter):
         """Certify now, and hand over if that succeeds."""
         if (certificate := self.grower.refit()) is not None:
             self.switch_to(certificate)
-            self._handover_ends = self._clock + _LONGEST_HANDOVER
+            self._handover_ends, old = self._clock + _LONGEST_HANDOVER, self.certificate
+            if self._successor and self._x is not None and old.predictive and old.has_memory:
+                z = certificate.predictive_filter.continued(old.predictive_filter, self._z)
+                if z is not None:
+                    self._successor.trust(z)
             return
         last = self.grower.history[-_REFUSALS:]
         if len(last) == _REFUSALS and all(stage.refusal for stage in last) and not self._has_warned:
@@ -98,11 +102,14 @@ class GrowingFilter(SafetyFilter):
 
     def _ready(self) -> Array:
         if (successor := self._successor) is not None and self._x is not None:
-            # A plant that has no plan under the old model loses nothing by the new one.
-            if (successor.holds | ~self._filter.contains(self._z)).all():
+            # A plant that has no plan under the old model loses nothing by the new one, once that knows its
+            # state. It goes on retreating.
+            holds = successor.holds
+            if (holds | (successor.is_settled & ~self._filter.contains(self._z))).all():
                 self._use(successor.certificate)
-                self._z, self._successor, self._last_retreat = successor.z, None, 0
-                self._retreat_ends = 0 * self._retreat_ends
+                self._z, self._successor = successor.z, None
+                if self._retreat_ends.shape == np.shape(holds):
+                    self._retreat_ends = np.where(holds, 0, self._retreat_ends)
             elif self._clock > self._handover_ends:
                 self._successor, self.grower.certificate = None, self.certificate
         return super()._ready()

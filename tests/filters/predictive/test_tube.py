@@ -63,6 +63,14 @@ def test_the_kernels_compute_the_stated_model(seed):
         np.testing.assert_allclose((jacobians[..., j] * nudge[j] - change) / model.scale[:2], 0, atol=1e-6)
 
 
+def test_the_step_check_uses_the_least_bound_of_any_ball_near_or_far():
+    certificate, rng = planned.bent(0), np.random.default_rng(0)
+    model, points = certificate.predictive.model, random_points(certificate, 300, rng)
+    sizes = 10 ** rng.uniform(-3, 0, (2, *model.bound.floor.shape))
+    model = replace(model, bound=replace(model.bound, floor=sizes[0], slope=sizes[1], outer=0 * sizes[0]))
+    np.testing.assert_allclose(CompiledModel(model).bounds(points), allowed_errors(model, points), rtol=1e-9)
+
+
 @pytest.mark.parametrize("seed", SEEDS[:2])
 def test_no_term_bends_more_than_its_bound(seed):
     rng = np.random.default_rng(0)

@@ -16,6 +16,8 @@ from safe_init.pipeline.growth import grower, store
 from safe_init.sb3 import seed_agent
 from tests.oracles import planned
 from tests.oracles.from_nothing import Watched, has_cost
+from tests.oracles.rig_env import RigEnv
+from tests.oracles.rigs import CART
 
 ID = "lure_envs:Lure/PendulumReach-v0"
 LIMITS = gym.make(ID).unwrapped.constraints
@@ -83,7 +85,7 @@ def test_a_convex_certificate_from_a_small_log_grows_and_keeps_what_was_stated()
     assert push(shield, 1200) > 0.3
     assert certificate.predictive is None
     assert shield.certificate.sensor_error.tolist() == [0.01, 0.0]
-    assert "Prior(curvature=)" in str(shield.certificate)
+    assert "Prior(curvature=0.5)" in str(shield.certificate)
     assert shield.certificate.predictive.action_high[0] > 0.6
     assert env.violations == 0
 
@@ -179,3 +181,18 @@ def test_another_archive_is_refused():
         with pytest.raises(si.BadData, match=cause):
             si.Shield(gym.make(ID), certificate, grow_from=other)
     assert not hasattr(si.Shield(gym.make(ID), certificate), "archive")
+
+
+def test_a_hand_over_in_mid_flight_keeps_what_was_remembered():
+    rig = CART.but(measured=(0,))
+    archive, env = rig.log(1, seconds=60), RigEnv(rig, spread=0.1)
+    shield = si.Shield(env, si.certify(archive, rig.constraints, predictive=True), grow_from=archive)
+    shield.reset(seed=0)
+    for _ in range(10):
+        x = shield.step([1.0])[0]
+    previous, x = x, shield.step([1.0])[0]
+    shield.safety_filter.refit()
+    certificate, s = shield.safety_filter.model_state()
+    assert shield.history[-1].refusal is None
+    assert certificate is shield.safety_filter.grower.certificate
+    np.testing.assert_allclose(s[:2], [x[0], x[0] - previous[0]])
