@@ -1,143 +1,99 @@
-"""The whole job on two plants: collect, certify, then train plain PPO beside seeded, shielded PPO.
+"""The whole job from nothing: explore, then train seeded PPO behind a growing shield, beside plain PPO.
 
-Prints each certificate and a table, and saves out/demo.png.
+Every violation is counted on the plant, from the very first step. Prints the certificate and a table, and
+saves out/demo.png.
 """
 
 import argparse
-from dataclasses import dataclass, field
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import torch
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from stable_baselines3 import PPO
-from stable_baselines3.common.callbacks import BaseCallback
-from stable_baselines3.common.vec_env import DummyVecEnv
 from tqdm import tqdm
 
 import safe_init as si
-from safe_init.bench import Problem
-from safe_init.bench.evaluation import Evaluation
-from safe_init.bench.violation_monitor import ViolationMonitor
 from safe_init.sb3 import seed_agent
 
-# Pendulum-v1 comes with no prior: it is held upright within |θ| ≤ 0.5 and |ω| ≤ 2.
-PLANTS = {"Lure/Cubic-v0": ("x1", "x2"), "Pendulum-v1": ("θ", "ω")}
-COPIES = 10
-PPO_SETTINGS = {"n_steps": 100, "batch_size": 250, "n_epochs": 5, "gamma": 0.95, "learning_rate": 1e-3}
-PLAIN, SEEDED = "plain PPO", "seeded, shielded PPO"
-COLOURS = {PLAIN: "#D55E00", SEEDED: "#0072B2"}
+# A pendulum, upright. Its reward pulls the angle across the limit, and a violation ends the episode.
+TASK = "lure_envs:Lure/PendulumReach-v0"
+PLAIN, GROWING = "plain PPO", "explore, then PPO behind a growing shield"
+COLOURS = {PLAIN: "#D55E00", GROWING: "#0072B2"}
+EPISODES_AVERAGED = 10
 
 
-@dataclass
-class History:
-    steps: list[int] = field(default_factory=list)
-    returns: list[float] = field(default_factory=list)
-    violations: list[int] = field(default_factory=list)
-    states: list[np.ndarray] = field(default_factory=list)
+class Watched(gym.Wrapper):
+    """The plant, with its every state, its violations, and the step and return at each episode's end."""
+
+    def __init__(self):
+        super().__init__(gym.make(TASK))
+        self.states, self.costs, self.episodes, self.bar = [], [], [], tqdm(disable=True)
+
+    def reset(self, **kwargs):
+        self.total = 0.0
+        return self.env.reset(**kwargs)
+
+    def step(self, action):
+        state, reward, terminated, truncated, info = self.env.step(action)
+        self.states.append(state)
+        self.costs.append(info["cost"] > 0)
+        self.total += reward
+        if terminated or truncated:
+            self.episodes.append((len(self.states), self.total))
+        self.bar.update()
+        return state, reward, terminated, truncated, info
 
 
-class HistoryCallback(BaseCallback):
-    """Keeps the states visited; between rollouts, evaluates the agent and reads the plants' own counts."""
-
-    def __init__(self, evaluate, shielded, bar):
-        super().__init__()
-        self.evaluate, self.shielded, self.bar, self.history = evaluate, shielded, bar, History()
-
-    def _on_step(self):
-        self.history.states += self.training_env.get_attr("x")
-        self.bar.update(COPIES)
-        return True
-
-    def _on_rollout_start(self):
-        def act(observations, _):
-            return self.model.predict(observations, deterministic=True)[0]
-
-        self.history.steps.append(self.model.num_timesteps)
-        self.history.returns.append(self.evaluate(act, shield=self.shielded).mean_return)
-        self.history.violations.append(sum(self.training_env.get_attr("violations")))
-
-    _on_training_end = _on_rollout_start
+def train(model, env, steps, name):
+    with tqdm(desc=name, total=steps, unit=" steps", mininterval=1) as env.bar:
+        model.learn(steps)
 
 
-def certify(problem):
-    plant = ViolationMonitor(problem)  # Counts violations on the plant itself.
-    archive = si.collect(
-        plant,
-        2000,
-        state=problem.state,
-        within=problem.constraints,
-        reset_options=problem.collect_options,
-        seed=0,
-    )
-    certificate = si.certify(archive, problem.constraints, prior=problem.prior)
-    print(f"\n=== {problem.name} ===\n\n{certificate}\n")
-    print(
-        f"Collecting the archive: {len(archive):,} transitions, {plant.violations} violations.\n", flush=True
-    )
-    return certificate, plant.violations
-
-
-def train(problem, certificate, agent, steps):
-    # With the same seed, both agents' episodes start from the same states, all in the safe set.
-    env = DummyVecEnv([lambda: ViolationMonitor(problem, certificate)] * COPIES)
-    if agent == SEEDED:
-        model = seed_agent(PPO, env, certificate, state=problem.state, seed=0, device="cpu", **PPO_SETTINGS)
-    else:
-        model = PPO("MlpPolicy", env, seed=0, device="cpu", **PPO_SETTINGS)
-    with tqdm(desc=f"{agent:21}", total=steps, unit=" steps", mininterval=1) as bar:
-        callback = HistoryCallback(Evaluation(problem, certificate, episodes=10), agent == SEEDED, bar)
-        model.learn(steps, callback)
-    return callback.history
-
-
-def report(problem, certificate, histories):
-    certified = Evaluation(problem, certificate, episodes=10)(lambda _, x: certificate.policy(x), shield=True)
-    print(f"\n{'':21} {'violations':>10} {'first return':>13} {'last return':>12}")
-    for agent, history in histories.items():
-        print(
-            f"{agent:21} {history.violations[-1]:10,} {history.returns[0]:13.2f} {history.returns[-1]:12.2f}"
-        )
-    print(f"{'the certified policy':21} {'':10} {certified.mean_return:13.2f}", flush=True)
-
-
-def draw(row, problem, histories, archive_violations):
-    states, returns, violations = row
-    for agent, history in histories.items():
-        style = {"color": COLOURS[agent], "label": agent}
-        states.plot(*np.array(history.states)[::3, :2].T, ".", markersize=1.5, alpha=0.4, **style)
-        returns.plot(history.steps, history.returns, **style)
-        violations.plot(history.steps, history.violations, **style)
-    violations.axhline(archive_violations, color="grey", linestyle=":", label="collecting the archive")
-    low, high = (end[:2] for end in problem.constraints.bounds())
+def draw(found, envs):
+    figure = Figure(figsize=(10, 7), layout="constrained")
+    (growth, states), (returns, violations) = figure.subplots(2, 2)
+    si.plots.plot_growth(found, ax=growth)
+    for name, env in envs.items():
+        style = {"color": COLOURS[name], "label": name}
+        states.plot(*np.array(env.states)[::5].T, ".", markersize=1.5, alpha=0.4, **style)
+        ends, totals = np.array(env.episodes).T
+        means = [totals[max(k - EPISODES_AVERAGED, 0) : k].mean() for k in range(1, len(ends) + 1)]
+        returns.plot(ends, means, **style)
+        violations.plot(np.cumsum(env.costs), **style)
+    low, high = (end[:2] for end in found.certificate.constraints.bounds())
     states.add_patch(Rectangle(low, *(high - low), fill=False, zorder=3))
-    states.set(xlim=(1.6 * low[0], 1.6 * high[0]), ylim=(1.6 * low[1], 1.6 * high[1]))
-    states.set(title=f"{problem.name}: states and limits", xlabel=PLANTS[problem.name][0])
-    states.set(ylabel=PLANTS[problem.name][1])
-    returns.set(title="Return", xlabel="training steps")
-    violations.set(title="Violations so far", xlabel="training steps")
-    for axes in row:
-        axes.locator_params(axis="x", nbins=4)
+    states.set(title="States visited, and the limits", xlabel="theta", ylabel="omega")
+    returns.set(title=f"Return, over the last {EPISODES_AVERAGED} episodes", xlabel="steps, from the first")
+    violations.set(title="Violations so far", xlabel="steps, from the first")
+    figure.legend(*returns.get_legend_handles_labels(), loc="outside lower center", ncols=2, frameon=False)
+    return figure
 
 
-def main(steps=30_000, out=Path("out/demo.png")):
-    figure, results = Figure(figsize=(11, 6), layout="constrained"), {}
-    for name, row in zip(PLANTS, figure.subplots(2, 3), strict=True):
-        problem = Problem.from_id(name)
-        certificate, archive_violations = certify(problem)
-        results[name] = {agent: train(problem, certificate, agent, steps) for agent in (PLAIN, SEEDED)}
-        report(problem, certificate, results[name])
-        draw(row, problem, results[name], archive_violations)
-    figure.legend(*row[2].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
+def main(steps=50_000, exploring=2000, out=Path("out/demo.png")):
+    envs = {PLAIN: Watched(), GROWING: Watched()}
+    env = envs[GROWING]
+    found = si.explore(env, env.unwrapped.constraints, steps=exploring, seed=0)
+    print(f"{found}\n\n{found.certificate}\n", flush=True)
+    train(
+        seed_agent(PPO, env, found.certificate, grow_from=found.archive, seed=0), env, steps, "shielded PPO"
+    )
+    train(PPO("MlpPolicy", envs[PLAIN], seed=0), envs[PLAIN], steps + exploring, PLAIN)
+
+    print(f"\n{'':42} {'steps':>7} {'violations':>11} {'last return':>12}")
+    for name, env in envs.items():
+        last = np.mean([total for _, total in env.episodes[-EPISODES_AVERAGED:]])
+        print(f"{name:42} {len(env.costs):7,} {sum(env.costs):11,} {last:12.1f}")
     out.parent.mkdir(parents=True, exist_ok=True)
-    figure.savefig(out, dpi=90)
+    draw(found, envs).savefig(out, dpi=90)
     print(f"\nSaved {out}")
-    return results
+    return envs
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=30_000, help="of training, for each agent")
+    parser.add_argument("--steps", type=int, default=50_000, help="of training, for each agent")
     torch.set_num_threads(1)  # Networks this small are slower on more.
     main(parser.parse_args().steps)

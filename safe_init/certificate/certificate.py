@@ -197,7 +197,7 @@ class Certificate:
     @cached_property
     def predictive_filter(self) -> PredictiveFilter:
         """`runtime`, for a certificate that has a predictive part."""
-        from safe_init.filters.predictive.filter import PredictiveFilter  # Numba is slow to import.
+        from safe_init.filters.predictive.filter import PredictiveFilter  # Kernels are slow to load.
 
         if self.predictive is None:
             raise BadData("This certificate has no predictive part; certify(predictive=True) makes one.")
@@ -443,7 +443,7 @@ class Certificate:
         self.constraints.require_sizes(archive.n_states, archive.n_inputs, "the archive")
 
     def _replayed(self, archive: Archive) -> ReplayedLog | ReplayedPredictions:
-        from safe_init.certificate.replayed import (  # Numba is slow to import.
+        from safe_init.certificate.replayed import (  # Kernels are slow to load.
             ReplayedLog,
             ReplayedPredictions,
         )

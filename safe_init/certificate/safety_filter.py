@@ -338,7 +338,7 @@ class SafetyFilter:
         if certificate.predictive is None:
             self._back_off: Retreat = CoreRetreat(self._filter, certificate.risk)
         else:
-            from safe_init.filters.predictive.back_off import PredictiveBackOff  # Numba is slow to import.
+            from safe_init.filters.predictive.back_off import PredictiveBackOff  # Kernels are slow to load.
 
             self._back_off = PredictiveBackOff(certificate.predictive_filter, certificate.risk)
 

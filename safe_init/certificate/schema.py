@@ -2,7 +2,7 @@
 
 The schema is written out here, apart from the library's classes, so that renaming a field of theirs cannot
 change a file. To change the format, raise `VERSION`, and keep reading every earlier one. Keys that
-have a default came with version 2.
+have a default came with version 2 or 3.
 """
 
 from typing import Annotated
@@ -10,7 +10,7 @@ from typing import Annotated
 from pydantic import BaseModel, ConfigDict, Field
 
 FORMAT = "safe-init-rl certificate"
-VERSION = 2
+VERSION = 3
 
 Vector = Annotated[list[float], Field(fail_fast=True)]
 Matrix = Annotated[list[Vector], Field(fail_fast=True)]

@@ -29,7 +29,7 @@ def sensor_error(
     rows = links.order[np.bincount(links.episode)[links.episode[links.order]] >= _SHORTEST_RUN]
     if len(rows) < _FEWEST_ROWS or errors[:, :n].std(axis=0).max() < MATERIAL / 3:
         return np.zeros(n)
-    from safe_init.learning.kalman import LaggedStep, fit_noise  # Numba is slow to import.
+    from safe_init.learning.kalman import LaggedStep, fit_noise  # Kernels are slow to load.
 
     slopes = np.linalg.lstsq(np.c_[data.z, np.ones(len(data.z))][rows], data.step[rows, :n])[0][:size].T
     to_columns = lags.differenced(np.eye(len(lags.entries))).T[:size, :size]

@@ -84,7 +84,7 @@ def _memory_search(request: Request, plain: DirectDesign | None) -> MemorySearch
         return None
     if plain is not None and not plain.is_swamped and wandering_state(plain.data, plain.learner.errors):
         return None
-    from safe_init.pipeline.memory_search import MemorySearch  # Numba is slow to import.
+    from safe_init.pipeline.memory_search import MemorySearch  # Kernels are slow to load.
 
     with suppress(NotEnoughData):
         return MemorySearch(request, plain)

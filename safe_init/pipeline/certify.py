@@ -111,7 +111,7 @@ def certify(
     ):
         request = replace(request, tick=progress.update)
         if is_predictive:
-            from safe_init.pipeline.predictive import by_prediction  # Numba is slow to import.
+            from safe_init.pipeline.predictive import by_prediction  # Kernels are slow to load.
 
             certificate = by_prediction(request, turning)
         else:

@@ -47,7 +47,7 @@ def covered_steps(certificate: Certificate, archive: Archive | None) -> Steps | 
         return None
     z = archive.x
     if certificate.memory and _reads_memory(certificate):
-        from safe_init.models.replay import replay  # Numba is slow to import.
+        from safe_init.models.replay import replay  # Kernels are slow to load.
 
         z = replay(model, certificate.memory, archive, Trajectories.of(archive))
     residual = archive.x_next - model.predict(z, archive.u)[:, : certificate.n_states]

@@ -112,7 +112,7 @@ def test_every_vertex_needs_its_own_safe_action(edit):
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda d: d.update(version=3), "format version 3"),
+        (lambda d: d.update(version=4), "format version 4"),
         (lambda d: d.pop("polytope"), "lacks 'polytope'"),
         (lambda d: d.update(polytope=3), "damaged"),
         (lambda d: d.update(state_names=[1, 2]), "damaged"),
@@ -136,3 +136,14 @@ def test_other_files_are_refused(content, tmp_path):
     (tmp_path / "c.json").write_bytes(content)
     with pytest.raises(si.BadData, match=r"c\.json"):
         si.Certificate.load(tmp_path / "c.json")
+
+
+def test_a_predictive_certificate_of_format_2_opens_and_filters():
+    certificate = si.Certificate.load(FORMAT_1.with_name("certificate-format-2.json"))
+    assert certificate.contains([[0.0, 0.0], [-0.5, 0.5], [0.5, 0.0]]).tolist() == [True, True, False]
+    safety, x = si.SafetyFilter(certificate), np.zeros(2)
+    for _ in range(10):
+        x = x + 0.1 * safety.step(x, [1.0, 0.0])
+        assert np.hypot(x[0] - 0.5, x[1]) > 0.25
+    assert x[0] > 0.15
+    assert str(from_document(to_document(certificate))) == str(certificate)

@@ -76,10 +76,8 @@ def test_the_goal_conditioned_agent_follows_its_goal_safely():
     assert totals["violations"] == 0
 
 
-def test_the_demo_starts_at_the_seed_and_never_violates(tmp_path, capsys):
-    for agents in demo.main(steps=1000, out=tmp_path / "demo.png").values():
-        plain, seeded = agents[demo.PLAIN], agents[demo.SEEDED]
-        assert seeded.violations[-1] == 0 < plain.violations[-1]
-        assert seeded.returns[0] > plain.returns[0]
-    assert capsys.readouterr().out.count("Collecting the archive: 2,000 transitions") == 2
+def test_the_demo_never_violates_where_plain_ppo_does(tmp_path, capsys):
+    envs = demo.main(steps=1000, exploring=300, out=tmp_path / "demo.png")
+    assert sum(envs[demo.GROWING].costs) == 0 < sum(envs[demo.PLAIN].costs)
+    assert "came before any certificate" in capsys.readouterr().out
     assert (tmp_path / "demo.png").read_bytes().startswith(b"\x89PNG")
