@@ -43,7 +43,7 @@ def main(steps: int = 50_000, seed: int = 4000) -> None:
         )
     rows = len(model.get_env().get_attr("archive")[0])
     print(
-        f"{len(refits)} refits took {sum(refits) / seconds['growing']:.0%} of that, and {rows:,} rows are kept."
+        f"{len(refits)} refits took {sum(refits) / seconds['growing']:.0%} of that; {rows:,} rows are kept."
     )
 
 

@@ -47,7 +47,14 @@ def main(name: str = "SWING_UP", steps: str = "60000", seed: str = "2000") -> No
     task, start = getattr(tasks, name), time.process_time()
     certificate = task.certify(int(seed))
     envs = VecNormalize(DummyVecEnv([lambda: Watched(task)] * COPIES), gamma=0.95)
-    options = {"n_steps": 256, "batch_size": 128, "gamma": 0.95, "learning_rate": 2e-3, "seed": int(seed)}
+    options = {
+        "n_steps": 128,
+        "batch_size": 128,
+        "gamma": 0.9,
+        "gae_lambda": 0.9,
+        "learning_rate": 1e-3,
+        "seed": int(seed),
+    }
     model = seed_agent(PPO, envs, certificate, state=task.state, **options)
 
     def agent(observation: np.ndarray) -> np.ndarray:
