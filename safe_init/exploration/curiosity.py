@@ -33,8 +33,7 @@ _AFTER_FAILURE, _LEAST_CHANCE = 0.4, 0.03
 _DIAGONALS = 0.5
 # An axis is picked this many times as often while the rows leave over this share of the way to its limit.
 _WITH_ROOM, _ROOM = 4.0, 0.1
-# Each behaviour has a share of random actions from this range. Two levels need none, since every behaviour
-# switches between them.
+# Each behaviour has a share of random actions from this range.
 _RANDOM_SHARE = (0.02, 0.25)
 
 
@@ -156,9 +155,6 @@ class CuriousAgent:
         self._behaviour = Behaviours(*(part[best] for part in behaviours))
         self._remaining, self._tries = max(int(steps) + 2, 4), self._tries + 1
         self._random_share = float(np.exp(self._rng.uniform(*np.log(_RANDOM_SHARE))))
-        self._random_share *= (
-            not certificate.is_discrete or np.ptp(certificate.limits.bounds(), axis=0)[-1] > 1
-        )
 
 
 def _random_behaviours(certificate: Certificate, rng: np.random.Generator) -> Behaviours:

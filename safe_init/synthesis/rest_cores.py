@@ -51,18 +51,22 @@ class Recipe(NamedTuple):
 
     `pace` is the share of the loop's own decay that the ellipsoid's keeps. `roundness` is the weight of a
     ball in the Lyapunov equation, beside that of the disturbance. With `secant`, an action's effect is that
-    across most of its range, since it may have none at the rest point, as in a dead zone.
+    across most of its range, since it may have none at the rest point, as in a dead zone. The loop's
+    poles lie within `radius`.
     """
 
     action_cost: float
     pace: float
     roundness: float
     secant: bool = False
+    radius: float = 1.0
 
 
 RECIPES = tuple(Recipe(*values) for values in product((1.0, 0.1, 10.0, 0.01), (0.5, 0.15), (1.0, 1e-3)))
+# A slow pole lets the rounding, and any steady error, carry the plant far.
 DISCRETE_RECIPES = tuple(
-    Recipe(*values) for values in product((1e-1, 1e-2, 1e-3), (0.5,), (3e-2, 3e-3, 3e-4))
+    Recipe(cost, 0.5, roundness, radius=radius)
+    for cost, roundness, radius in product((1e-1, 1e-3), (3e-2, 3e-3, 3e-4), (1.0, 0.98))
 )
 
 
@@ -115,7 +119,7 @@ class CoreBuilder:
         A, B = np.hsplit(np.eye(n, len(point)) + jacobian * scale / scale[:n, None], [n])
         R = recipe.action_cost * np.eye(len(point) - n)
         try:
-            cost = solve_discrete_are(A, B, np.eye(n), R)
+            cost = solve_discrete_are(A / recipe.radius, B / recipe.radius, np.eye(n), R) / recipe.radius**2
         except (np.linalg.LinAlgError, ValueError):
             return None
         K = -np.linalg.solve(R + B.T @ cost @ B, B.T @ cost @ A)
@@ -209,7 +213,7 @@ class CoreBuilder:
         """The largest copy of the ellipsoid from which the rounded policy keeps the limits."""
         low, high = (end[-1] - core.u_eq[0] for end in self.actions)
         T = T * min(0.5 - low, high + 0.5, 1.5) / np.linalg.norm(core.K @ T)
-        for size in _SIZES[:4]:
+        for size in _SIZES[:6]:
             trial = replace(core, P=_shape(size * T))
             E = self._settled_disturbance(trial, size * T, low, high)
             if E is not None and (verified := self._verified(replace(trial, model=replace(core.model, E=E)))):
