@@ -50,6 +50,8 @@ _FIRST_SHARE, _MOST_WIDENING = 0.25, 6.0
 _LINEAR_ACTION_WEIGHT = 0.4
 # Beyond the rows, the bound is at least this many of the regression's standard deviations.
 _DEVIATIONS, _PROBES = 3.0, 1000
+# A bias of this share of the median error does not show among a ball's rows.
+_HIDDEN_BIAS = 0.1
 # The bound is built from this many rows, and then from any others that do not fit it.
 _CALIBRATED_ROWS = 20_000
 # Noise seldom exceeds this many times its median size. What does is the fit's own error, as at a kink.
@@ -113,6 +115,12 @@ def fit_bound(
     noise, rows_per_value, notes = _noise(
         data, mean.held_out, None if estimated is None else held_out, is_ordinary
     )
+    if estimated is not None:
+        # An observer averages noise away, but not a bias that the noise hid from the fit.
+        doubt = np.array([np.quantile(fit.std(mean.z[mean.rows[:1000]]), 0.95) for fit in mean.fits])
+        noise = noise + (_DEVIATIONS * doubt + _HIDDEN_BIAS * np.median(mean.sizes[is_ordinary], axis=0)) * (
+            noise > 0
+        )
     # A float32 reading is rounded in proportion to its size, and the sum of the kernels to that of its terms.
     rounding = np.abs(np.linalg.inv(basis)) @ (2.0**-24 * np.abs(points[:, :n]).max(axis=0))
     least = (
@@ -130,8 +138,12 @@ def fit_bound(
     # What only remembers another value is exact, however far from the rows.
     bends[memory.n_states :] = 0.0
 
-    # Between the rows, held-out ones show how the plant bends. Beyond their hull, nothing does.
-    between = bends * (_BETWEEN_ROWS if prior.curvature is None else 1.0)
+    # Between the rows, held-out ones show how the plant bends, unless noise hides the details. Beyond
+    # their hull, nothing does.
+    is_bent = np.isin(range(n), [term.channel for term in mean.terms if len(term.weights)])
+    between = bends * np.where(
+        (prior.curvature is not None) | (is_bent & (estimated is not None)), 1.0, _BETWEEN_ROWS
+    )
 
     used = at_most(data.uncrowded, _CALIBRATED_ROWS) if len(z) > _CALIBRATED_ROWS else np.arange(len(z))
     possible = partial(_nearest_possible, data, data.centre, mean.angles, mean.unit, sum(memory.input_lags))
