@@ -1,7 +1,7 @@
-"""A `NonlinearModel` in compiled form: its prediction, its slopes and its error bound at a point."""
+"""A `NonlinearModel`'s prediction and its slopes at a point, in compiled form."""
 
 from collections.abc import Sequence
-from math import cos, inf, sin, sqrt
+from math import cos, sin, sqrt
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from safe_init._util.arrays import Array
 from safe_init._util.kernels import entry_point, kernel
-from safe_init.models.nonlinear import Hinge, KernelSum, NonlinearModel
+from safe_init.models.nonlinear import Hinge, KernelSum
 
 TURN = 2 * np.pi
 # exp(−t) is the 64th power of a series in t/64, which vectorises, unlike the library's.
@@ -33,34 +33,6 @@ class Mean(NamedTuple):
     g: Array
     slopes: Array
     work: Array
-
-
-class Balls(NamedTuple):
-    """The error bound. `locate` leaves the point's own coordinates in `place`.
-
-    `beyond_hull` leaves in `excess` its coordinate along each face's normal, and how far past it it is.
-    """
-
-    metric: Array
-    centres: Array
-    radii: Array
-    low: Array
-    high: Array
-    floor: Array
-    slope: Array
-    curvature: Array
-    frontier: Array
-    outer: Array
-    faces: Array  # Transposed, so that all are evaluated at once.
-    ends: Array
-    stretch: Array  # The most that a unit step in the balls' metric moves along each face's normal.
-    least_far: Array  # No ball claims less than this from beyond `reach`.
-    reach: float
-    far: float
-    place: Array
-    excess: Array
-    coarse: NDArray[np.float32]  # The centres, then the largest squared radius less each ball's own.
-    scores: NDArray[np.float32]
 
 
 def mean_tables(
@@ -99,68 +71,6 @@ def mean_steps(mean: Mean, points: Array) -> tuple[Array, Array]:
     steps, jacobians = np.empty((len(points), n)), np.empty((len(points), n, points.shape[1]))
     _steps(mean, np.array(points, order="C"), steps, jacobians)
     return steps, jacobians
-
-
-class CompiledModel:
-    """The tables that kernels read, and the model for batches of points (x, u)."""
-
-    def __init__(self, model: NonlinearModel) -> None:
-        bound, size = model.bound, len(model.bound.metric)
-        self.model, self.mean = (
-            model,
-            mean_tables(model.centre, model.angles, model.basis, model.terms, model.hinges),
-        )
-        parts = bound.metric, bound.centres, bound.radii, bound.low, bound.high, bound.floor, bound.slope
-        in_places = bound.faces @ np.linalg.pinv(bound.metric)
-        is_seen = np.isclose(
-            in_places @ bound.metric, bound.faces, rtol=1e-6, atol=1e-9 * np.abs(bound.faces).max(initial=0)
-        ).all(axis=1)
-        stretch = np.where(is_seen, 1.001 * np.linalg.norm(in_places, axis=1), 1e150)
-        at_reach = bound.floor + (bound.slope + bound.curvature * bound.reach) * bound.reach
-        least_far = (at_reach + bound.outer).min(axis=0)
-        coarse = np.vstack([bound.centres.T, bound.radii.max() ** 2 - bound.radii**2])
-        self.balls = Balls._make(
-            [
-                *(
-                    np.array(part, order="C")
-                    for part in (
-                        *parts,
-                        bound.curvature,
-                        bound.frontier,
-                        bound.outer,
-                        bound.faces.T,
-                        bound.ends,
-                        stretch,
-                        least_far,
-                    )
-                ),
-                bound.reach,
-                max(bound.far, bound.reach),
-                np.zeros(size),
-                np.zeros((2, len(bound.faces))),
-                np.array(coarse, dtype=np.float32, order="C"),
-                np.zeros(len(bound.radii), dtype=np.float32),
-            ]
-        )
-
-    def steps(self, points: Array) -> tuple[Array, Array]:
-        """The predicted x⁺ − x at each point, and its Jacobian."""
-        return mean_steps(self.mean, points)
-
-    def bounds(self, points: Array, *, tightest: bool = True) -> Array:
-        """The bound on each |εᵢ| at each point; infinite where nothing is claimed.
-
-        Unless `tightest`, it is only the nearest ball's bound, which is far quicker to find.
-        """
-        bounds = np.empty((len(points), self.model.n_states))
-        _bounds(self.mean, self.balls, np.array(points, order="C"), tightest, bounds)
-        return bounds
-
-    def distances(self, points: Array) -> Array:
-        """For each point, how far it is beyond about the nearest ball, and beyond the hull."""
-        distances = np.empty((len(points), 2))
-        _distances(self.mean, self.balls, np.array(points, order="C"), distances)
-        return distances
 
 
 @kernel
@@ -286,123 +196,7 @@ def predict(mean: Mean, point: Array, step: Array, jacobian: Array) -> None:
             jacobian[row, j] = jacobian[row, j] * (psi[size + a] + 1) - by_cosine * psi[j]
 
 
-@kernel
-def locate(balls: Balls, psi: Array) -> None:
-    """Set `place` to the coordinates of ψ among the balls."""
-    for i in range(len(psi)):
-        total = 0.0
-        for j in range(len(psi)):
-            total += balls.metric[i, j] * psi[j]
-        balls.place[i] = total
-
-
-@kernel
-def nearest_ball(balls: Balls) -> int:
-    """About the nearest ball to `place`. Any ball's bound holds, so this need not be exact."""
-    coarse, scores, ranks, size = balls.coarse, balls.scores, balls.scores.view(np.int32), len(balls.place)
-    for k in range(len(scores)):
-        scores[k] = coarse[size, k]
-    for j in range(size):
-        coordinate = np.float32(balls.place[j])
-        for k in range(len(scores)):
-            gap = coarse[j, k] - coordinate
-            scores[k] += gap * gap
-    # Positive floats sort as integers do. With the index in the low bits, a vectorised minimum finds it.
-    best = np.int32(0x7FFFFFFF)
-    for k in range(len(scores)):
-        best = min(best, np.int32((ranks[k] & 0x7FFF8000) | k))
-    return int(best & 0x7FFF)
-
-
-@kernel
-def distance_beyond(balls: Balls, ball: int) -> tuple[float, int]:
-    """t from `place` to a ball, negative inside it; and the axis of the face that is furthest off, or −1."""
-    square, beyond, axis = 0.0, -inf, -1
-    for j in range(len(balls.place)):
-        square += (balls.place[j] - balls.centres[ball, j]) ** 2
-        gap = max(balls.low[ball, j] - balls.place[j], balls.place[j] - balls.high[ball, j])
-        if gap > beyond:
-            beyond, axis = gap, j
-    radial = sqrt(square) - balls.radii[ball]
-    return (beyond, axis) if beyond > radial else (radial, -1)
-
-
-@kernel
-def error_at(balls: Balls, ball: int, channel: int, beyond: float, outside: float) -> float:
-    """A ball's bound on a channel's error, this far `beyond` its surface and `outside` the hull."""
-    t = min(max(beyond, 0.0), balls.reach)
-    error = balls.floor[ball, channel] + (balls.slope[ball, channel] + balls.curvature[channel] * t) * t
-    error += balls.frontier[channel] * outside**2
-    return error if beyond <= balls.reach else error + balls.outer[ball, channel]
-
-
-@kernel
-def beyond_hull(balls: Balls, psi: Array) -> float:
-    """How far ψ is past the furthest face of the hull, or 0. The caller must catch NaN in ψ."""
-    along, excess, most = balls.excess[0], balls.excess[1], 0.0
-    for k in range(len(along)):
-        along[k] = 0.0
-    for j in range(len(psi)):
-        for k in range(len(along)):
-            along[k] += balls.faces[j, k] * psi[j]
-    for k in range(len(along)):
-        excess[k] = max(balls.ends[0, k] - along[k], along[k] - balls.ends[1, k])
-        most = max(most, excess[k])
-    return most
-
-
-@kernel
-def tightest_bound(balls: Balls, psi: Array, bound: Array) -> None:
-    """Write the least bound that any ball gives each channel at ψ; infinite if nothing is claimed there."""
-    for i in range(len(bound)):
-        bound[i] = inf
-    outside = beyond_hull(balls, psi)
-    if outside > balls.reach:
-        return
-    locate(balls, psi)
-    nearest_ball(balls)
-    widest = sqrt(balls.coarse[len(balls.place), 0] + balls.radii[0] ** 2)
-    for furthest in (balls.reach, balls.far):
-        # A score is d² − r² + the largest r², so no ball within that distance scores more than this.
-        most, is_least = 1.01 * (widest + furthest) ** 2 + 1e-4, True
-        for ball in range(len(balls.radii)):
-            if balls.scores[ball] <= most:
-                beyond = distance_beyond(balls, ball)[0]
-                if beyond <= furthest:
-                    for i in range(len(bound)):
-                        bound[i] = min(bound[i], error_at(balls, ball, i, beyond, outside))
-        for i in range(len(bound)):
-            is_least &= bound[i] <= balls.least_far[i] + balls.frontier[i] * outside**2
-        if is_least:
-            return
-
-
 @entry_point
 def _steps(mean: Mean, points: Array, steps: Array, jacobians: Array) -> None:
     for k in range(len(points)):
         predict(mean, points[k], steps[k], jacobians[k])
-
-
-@entry_point
-def _distances(mean: Mean, balls: Balls, points: Array, distances: Array) -> None:
-    for k in range(len(points)):
-        lift(mean, points[k])
-        locate(balls, mean.psi)
-        distances[k, 0] = distance_beyond(balls, nearest_ball(balls))[0]
-        distances[k, 1] = beyond_hull(balls, mean.psi)
-
-
-@entry_point
-def _bounds(mean: Mean, balls: Balls, points: Array, tightest: bool, bounds: Array) -> None:
-    for k in range(len(points)):
-        lift(mean, points[k])
-        if tightest:
-            tightest_bound(balls, mean.psi, bounds[k])
-            continue
-        locate(balls, mean.psi)
-        ball = nearest_ball(balls)
-        beyond = distance_beyond(balls, ball)[0]
-        outside = beyond_hull(balls, mean.psi)
-        is_claimed = beyond <= balls.far and outside <= balls.reach
-        for i in range(bounds.shape[1]):
-            bounds[k, i] = error_at(balls, ball, i, beyond, outside) if is_claimed else inf

@@ -10,9 +10,10 @@ from safe_init._util.arrays import Array, show
 from safe_init.data import audit
 from safe_init.learning import sensor
 from safe_init.learning.hidden_starts import shows_resets
-from safe_init.learning.nonlinear.fit import as_noise, fit_bound
+from safe_init.learning.nonlinear.fit import fit_bound
+from safe_init.learning.nonlinear.noise_floor import as_noise
 from safe_init.learning.nonlinear.observer import LogReplay
-from safe_init.models.evaluation import CompiledModel
+from safe_init.models.compiled import CompiledModel
 from safe_init.models.lags import Lags
 from safe_init.models.memory import Memory
 from safe_init.pipeline.predictive_actions import a_little_beyond, supported_actions

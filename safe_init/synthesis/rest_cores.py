@@ -24,8 +24,8 @@ from safe_init.certificate.proofs.rest import verify_rest_core
 from safe_init.errors import NotCertifiable
 from safe_init.filters.predictive.tables import cast_error
 from safe_init.learning.nonlinear.rest_points import relaxed_steps
+from safe_init.models.compiled import CompiledModel
 from safe_init.models.core import Core
-from safe_init.models.evaluation import CompiledModel
 from safe_init.models.lure import LureModel
 from safe_init.sets.angles import Angles
 from safe_init.sets.constraints import Constraints

@@ -9,7 +9,7 @@ import pytest
 
 import safe_init as si
 from safe_init.data.trajectories import Trajectories
-from tests.oracles import tasks
+from tests.oracles import bent_plants, tasks
 from tests.oracles.rigs import CART, PENDULUM
 
 # Each rig, the lags of its states and its input, whether it needs an observer, and the least safe share.
@@ -108,3 +108,11 @@ def test_a_pendulum_behind_a_delay_spins_within_its_speed_limit():
     assert violations == 0
     assert np.abs(states[:, 1]).max() > 5.5
     assert np.cos(states[100:, 0]).max() > 0.95
+
+
+@pytest.mark.parametrize("seed", [4080, 4193])
+def test_an_agent_that_dwells_in_one_place_stays_within_an_observers_bound(seed):
+    plant = bent_plants.BentPlant(seed)
+    certificate = bent_plants.certify(plant, seed)
+    assert certificate.predictive.observer is not None
+    assert bent_plants.attack(plant, certificate, seed).unexplained <= 3

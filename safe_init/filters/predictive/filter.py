@@ -18,9 +18,9 @@ from safe_init.filters.predictive.margins import Margins
 from safe_init.filters.predictive.planner import empty_candidate, objective_tables
 from safe_init.filters.predictive.tables import core_tables, limit_tables
 from safe_init.filters.predictive.tube import tube_tables
+from safe_init.models.compiled import CompiledModel
 from safe_init.models.core import Core
 from safe_init.models.estimation import estimator_tables, replayed, standing_still
-from safe_init.models.evaluation import CompiledModel
 from safe_init.models.memory import Memory
 from safe_init.models.predictive import Predictive
 from safe_init.sets.angles import Angles

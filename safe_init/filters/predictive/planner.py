@@ -18,17 +18,9 @@ from scipy.linalg import solve_discrete_lyapunov
 from safe_init._util.arrays import Array
 from safe_init._util.kernels import kernel
 from safe_init.filters.predictive.tables import CORE, LENGTH, Cores, Limits, Plan, empty_plan, zone_sizes
+from safe_init.models.bound_evaluation import Balls, beyond_hull, distance_beyond, locate, nearest_ball
 from safe_init.models.core import Core
-from safe_init.models.evaluation import (
-    Balls,
-    Mean,
-    beyond_hull,
-    distance_beyond,
-    locate,
-    nearest_ball,
-    predict,
-    wrapped,
-)
+from safe_init.models.evaluation import Mean, predict, wrapped
 from safe_init.models.memory import Memory
 from safe_init.models.predictive import Predictive
 

@@ -34,8 +34,9 @@ from safe_init.filters.predictive.state import (
 )
 from safe_init.filters.predictive.tables import CORE, LENGTH, Cores, Limits
 from safe_init.filters.predictive.tube import Tube, verify_plan
+from safe_init.models.bound_evaluation import Balls
 from safe_init.models.estimation import Estimator, estimate
-from safe_init.models.evaluation import Balls, Mean, predict, wrapped
+from safe_init.models.evaluation import Mean, predict, wrapped
 
 # Rounds of iterative LQR for a proposal, and for a state that has no plan yet. More block less, and cost
 # time.

@@ -12,9 +12,10 @@ import numpy as np
 from safe_init._util.arrays import Array
 from safe_init._util.kernels import kernel
 from safe_init.filters.predictive.tables import CORE, LENGTH, Cores, Limits, Plan
+from safe_init.models.bound_evaluation import Balls, tightest_bound
 from safe_init.models.core import Core
 from safe_init.models.estimation import Estimator
-from safe_init.models.evaluation import Balls, Mean, predict, tightest_bound, wrapped
+from safe_init.models.evaluation import Mean, predict, wrapped
 
 # Whether the plan is verified; whether the last step fitted; the plan's core, its length and its next step;
 # and the episode's steps so far.

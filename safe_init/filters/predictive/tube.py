@@ -20,18 +20,8 @@ import numpy as np
 from safe_init._util.arrays import Array
 from safe_init._util.kernels import kernel
 from safe_init.filters.predictive.tables import CORE, LENGTH, Cores, Limits, Plan
-from safe_init.models.evaluation import (
-    Balls,
-    Mean,
-    beyond_hull,
-    distance_beyond,
-    error_at,
-    hessian_norm,
-    locate,
-    past_hinge,
-    predict,
-    wrapped,
-)
+from safe_init.models.bound_evaluation import Balls, beyond_hull, distance_beyond, error_at, locate
+from safe_init.models.evaluation import Mean, hessian_norm, past_hinge, predict, wrapped
 from safe_init.models.nonlinear import CELLS, NonlinearModel
 
 # Every size is raised by this factor, which outweighs the rounding of the arithmetic here.

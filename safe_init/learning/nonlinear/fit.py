@@ -5,15 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import product
 
 import numpy as np
-from scipy.spatial import KDTree
 
-from safe_init._util.arrays import Array, Mask
+from safe_init._util.arrays import Array
 from safe_init.data.archive import Archive
 from safe_init.data.crowding import at_most
-from safe_init.learning.noise import Noise
 from safe_init.learning.nonlinear.error_bound import (
     LEAST_FACTOR,
     REACH,
@@ -22,20 +19,25 @@ from safe_init.learning.nonlinear.error_bound import (
     calibrate,
     whitening_metric,
 )
+from safe_init.learning.nonlinear.extrapolation import (
+    DEVIATIONS,
+    growth_of_errors,
+    nearest_possible,
+    with_doubt,
+    with_doubt_in_holes,
+)
 from safe_init.learning.nonlinear.hull import with_hull
-from safe_init.learning.nonlinear.mean import ChannelFit
 from safe_init.learning.nonlinear.mean_fit import MeanFit
+from safe_init.learning.nonlinear.noise_floor import noise_bound
 from safe_init.learning.normalized_data import NormalizedData
-from safe_init.learning.order_statistics import TAIL_CHANCE, OrderStatistics
+from safe_init.learning.order_statistics import OrderStatistics
 from safe_init.learning.structure import MATERIAL, RESOLUTION
-from safe_init.learning.time_series import autocorrelation_time, extrapolated_maximum
-from safe_init.models.evaluation import CompiledModel
+from safe_init.learning.time_series import autocorrelation_time
+from safe_init.models.compiled import CompiledModel
 from safe_init.models.memory import Memory
-from safe_init.models.nonlinear import ErrorBound, NonlinearModel, features, points_of
+from safe_init.models.nonlinear import NonlinearModel
 from safe_init.models.prior import Prior
 
-# The share of the rows, furthest out, that is predicted from the rest to see how errors grow beyond the data.
-_SHELL = 0.1
 # Rows near rest show no curvature, so at least this much is assumed: over one half-range of the limits, a
 # channel's slope may change by this share of itself. More is more cautious beyond the rows, and leaves less
 # room there. Limits count as no wider than the rows divided by the second number.
@@ -48,14 +50,10 @@ _AFTER_A_KINK, _BETWEEN_ROWS, _MOST_CURVATURE = 2.0, 0.1, 4.0
 _FIRST_SHARE, _MOST_WIDENING = 0.25, 6.0
 # Where no row shows an action entering other than linearly, a distance in it counts by this share.
 _LINEAR_ACTION_WEIGHT = 0.4
-# Beyond the rows, the bound is at least this many of the regression's standard deviations.
-_DEVIATIONS, _PROBES = 3.0, 1000
 # A bias of this share of the median error does not show among a ball's rows.
 _HIDDEN_BIAS = 0.1
 # The bound is built from this many rows, and then from any others that do not fit it.
 _CALIBRATED_ROWS = 20_000
-# Noise seldom exceeds this many times its median size. What does is the fit's own error, as at a kink.
-_LARGEST_NOISE = 10.0
 # Errors of up to this many times that size are left to the bound on the noise, and raise no ball's own.
 _USUAL_NOISE = 6.0
 
@@ -110,15 +108,15 @@ def fit_bound(
     )
     scale = data.scale * widening[: len(data.scale)]
     places = z @ metric.T
-    growth = _growth(mean, places)
+    growth = growth_of_errors(mean, places)
 
-    noise, rows_per_value, notes = _noise(
+    noise, rows_per_value, notes = noise_bound(
         data, mean.held_out, None if estimated is None else held_out, is_ordinary
     )
     if estimated is not None:
         # An observer averages noise away, but not a bias that the noise hid from the fit.
         doubt = np.array([np.quantile(fit.std(mean.z[mean.rows[:1000]]), 0.95) for fit in mean.fits])
-        noise = noise + (_DEVIATIONS * doubt + _HIDDEN_BIAS * np.median(mean.sizes[is_ordinary], axis=0)) * (
+        noise = noise + (DEVIATIONS * doubt + _HIDDEN_BIAS * np.median(mean.sizes[is_ordinary], axis=0)) * (
             noise > 0
         )
     # A float32 reading is rounded in proportion to its size, and the sum of the kernels to that of its terms.
@@ -146,7 +144,7 @@ def fit_bound(
     )
 
     used = at_most(data.uncrowded, _CALIBRATED_ROWS) if len(z) > _CALIBRATED_ROWS else np.arange(len(z))
-    possible = partial(_nearest_possible, data, data.centre, mean.angles, mean.unit, sum(memory.input_lags))
+    possible = partial(nearest_possible, data, data.centre, mean.angles, mean.unit, sum(memory.input_lags))
     is_state = np.ones(len(mean.unit), dtype=bool)
     is_state[actions] = False
     while True:
@@ -163,8 +161,8 @@ def fit_bound(
         ]
         cover = Cover(places[used])
         bound, taken = calibrate(cover, metric / mean.unit, errors, mean.folds[used], is_ordinary[used])
-        bound = with_hull(_with_doubt(bound, mean.fits, metric, possible), z * mean.unit, mean.unit, is_state)
-        bound = replace(_with_doubt_in_holes(bound, mean, possible), frontier=bends - between)
+        bound = with_hull(with_doubt(bound, mean.fits, metric, possible), z * mean.unit, mean.unit, is_state)
+        bound = replace(with_doubt_in_holes(bound, mean, possible), frontier=bends - between)
         if prior.curvature is not None:
             bound = replace(bound, outer=bound.outer + between * (bound.far**2 - REACH**2))
         model = NonlinearModel(data.centre, scale, mean.angles, basis, mean.terms, bound, mean.hinges)
@@ -183,119 +181,3 @@ def fit_bound(
 def _shares_of_limits(data: NormalizedData, n: int) -> Array:
     """How much of the way between its two limits each measured state's rows span; NaN if it lacks one."""
     return np.where(data.open.any(axis=0), np.nan, 2 / (data.high - data.low))[:n]
-
-
-def _with_doubt_in_holes(bound: ErrorBound, mean: MeanFit, possible: Callable[[Array], Array]) -> ErrorBound:
-    """The bound, raised to cover the regression's doubt at probes between the rows, far from any ball."""
-    rng, z = np.random.default_rng(0), mean.z[mean.rows]
-    first, second = z[rng.integers(len(z), size=(2, _PROBES))]
-    probes = possible(
-        np.where(
-            rng.random(first.shape) < 0.5, first, (first + second) / 2 * rng.uniform(0.8, 1.4, (_PROBES, 1))
-        )
-    )
-    psi = probes * mean.unit
-    along, ball = psi @ bound.faces.T, KDTree(bound.centres).query(psi @ bound.metric.T)[1]
-    t = np.linalg.norm(psi @ bound.metric.T - bound.centres[ball], axis=1) - bound.radii[ball]
-    is_hole = (t > REACH) & (t < bound.far) & ((bound.ends[0] < along) & (along < bound.ends[1])).all(axis=1)
-    if not is_hole.any():
-        return bound
-    doubts = [np.quantile(fit.std(probes[is_hole]), 0.95) for fit in mean.fits]
-    return replace(bound, outer=np.maximum(bound.outer, _DEVIATIONS * np.array(doubts)))
-
-
-def _growth(mean: MeanFit, places: Array) -> Array:
-    """At the outermost rows, how fast the error of a fit to the others grows with the distance from those."""
-    fits, rows, sizes = mean.fits, mean.rows, mean.sizes
-    radius = np.linalg.norm(places - places[rows].mean(axis=0), axis=1)
-    is_outer, growth = np.zeros(len(places), dtype=bool), np.zeros_like(sizes)
-    is_outer[rows] = radius[rows] > np.quantile(radius[rows], 1 - _SHELL)
-    if is_outer.any():
-        distances = KDTree(places[rows[~is_outer[rows]]]).query(places[is_outer])[0]
-        errors = np.abs([fit.errors_without(is_outer) for fit in fits]).T
-        growth[is_outer] = np.maximum(errors - sizes[is_outer], 0) / np.maximum(distances, REACH / 2)[:, None]
-    return growth
-
-
-def _with_doubt(
-    bound: ErrorBound, fits: list[ChannelFit], metric: Array, possible: Callable[[Array], Array]
-) -> ErrorBound:
-    """The bound, raised to cover the regression's own doubt at probes on and beyond each ball's surface.
-
-    That guarantees nothing by itself. But it tells a rough function, which cannot be extrapolated, from a
-    smooth one, in places where no held-out row lies. `possible` moves features to where a plan could be.
-    """
-    floor, slope, inverse, radii = (
-        bound.floor.copy(),
-        bound.slope.copy(),
-        np.linalg.pinv(metric),
-        bound.radii[:, None],
-    )
-    ends = np.maximum(bound.low - bound.centres, -radii), np.minimum(bound.high - bound.centres, radii)
-    for i, fit in enumerate(fits):
-        used = np.any([term.fit.directions.any(axis=0) for term in fit.terms], axis=0)
-        usual = np.quantile(fit.std(fit.z[fit.rows[:1000]]), 0.95)
-        axes = np.flatnonzero(np.abs(inverse[used]).sum(axis=0) > 0.1)
-        for further, axis, (side, end) in product(
-            (0, REACH / 3, REACH), axes, zip((-1, 1), ends, strict=True)
-        ):
-            probes = possible(
-                bound.centres @ inverse.T + np.outer(end[:, axis] + side * further, inverse[:, axis])
-            )
-            t = bound.distances(probes @ metric.T)
-            doubt = _DEVIATIONS * (fit.std(probes) - usual) - bound.curvature[i] * t**2
-            floor[:, i] = np.maximum(floor[:, i], doubt * (t < REACH / 30))
-            slope[:, i] = np.maximum(
-                slope[:, i], (doubt - floor[:, i]) / np.maximum(t, REACH / 30) * (t < 1.5 * REACH)
-            )
-    return replace(bound, floor=floor, slope=slope)
-
-
-def _nearest_possible(
-    data: NormalizedData, centre: Array, angles: tuple[int, ...], unit: Array, remembered: int, z: Array
-) -> Array:
-    """z, with the states within their limits, each angle on its circle, and each action a logged one.
-
-    The last states are `remembered` actions.
-    """
-    n, size, points = data.n_states, len(centre), points_of(z * unit, centre, angles)
-    low, high = (
-        data.to_plant(np.where(is_open, 2 * end, end))
-        for end, is_open in zip((data.low, data.high), data.open, strict=True)
-    )
-    points = np.clip(points, low, high)
-    for j in range(n - remembered, size):
-        logged = data.centre[j] + data.scale[j] * np.unique(data.z[:_CALIBRATED_ROWS, j])
-        points[:, j] = logged[np.searchsorted((logged[1:] + logged[:-1]) / 2, points[:, j])]
-    return features(points, centre, angles) / unit
-
-
-def as_noise(errors: Array, is_used: Mask, least: float = 2 * MATERIAL) -> Array:
-    """The errors, as far as they are alike everywhere. The local bound covers what stands out."""
-    median = np.median(np.abs(errors[is_used]), axis=0)
-    largest = _LARGEST_NOISE * median * (_LARGEST_NOISE * median > least)
-    return np.asarray(np.clip(errors, -largest, largest) * is_used[:, None])
-
-
-def _noise(
-    data: NormalizedData, errors: Array, corrections: Array | None, is_used: Mask
-) -> tuple[Array, float, list[str]]:
-    """A bound on each channel's noise and on what actions drive of it, and how many rows count as one.
-
-    With an observer, the bound is on its `corrections`. They follow one another closely, which would pass for
-    a drift, so only the readings' own `errors` are searched for what is not noise.
-    """
-    rows = np.flatnonzero(is_used)
-    if not (usual := as_noise(errors, is_used)[rows]).any():
-        return np.zeros(errors.shape[1]), 1.0, []
-    noise = Noise(data, rows, usual, np.zeros(len(data.scale)))
-    tail = noise.tail_bound(usual[:0])
-    if corrections is not None:
-        sizes = np.abs(as_noise(corrections, is_used, least=0.0)[rows])
-        tail = (
-            extrapolated_maximum(sizes, len(rows) / noise.autocorrelation_time, TAIL_CHANCE)
-            + noise.predictable
-        )
-    # A slope that varies between episodes is at its worst at the edge of the rows.
-    bound = (tail + noise.gains.sum(axis=1)) * usual.any(axis=0)
-    return bound, noise.autocorrelation_time, noise.findings[:3]

@@ -14,8 +14,9 @@ from safe_init.learning.nonlinear.mean_fit import MeanFit
 from safe_init.learning.order_statistics import TAIL_CHANCE
 from safe_init.learning.structure import MATERIAL
 from safe_init.learning.time_series import extrapolated_maximum
+from safe_init.models.compiled import CompiledModel
 from safe_init.models.estimation import estimator_tables, replayed, standing_still
-from safe_init.models.evaluation import CompiledModel, mean_steps
+from safe_init.models.evaluation import mean_steps
 from safe_init.models.memory import Memory
 from safe_init.models.predictive import SaturatedObserver
 from safe_init.sets.angles import short_way

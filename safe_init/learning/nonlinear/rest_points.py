@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from safe_init._util.arrays import Array, Mask
-from safe_init.models.evaluation import CompiledModel
+from safe_init.models.compiled import CompiledModel
 
 _NEWTON_STEPS, _LONGEST_STEP = 15, 0.3
 # Directions in which the step changes by less than this share of its most are taken to lie along the rest

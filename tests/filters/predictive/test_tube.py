@@ -8,7 +8,8 @@ import pytest
 import safe_init as si
 from safe_init._util.kernels import entry_point
 from safe_init.filters.predictive import state, tube
-from safe_init.models.evaluation import CompiledModel, hessian_norm, lift
+from safe_init.models.compiled import CompiledModel
+from safe_init.models.evaluation import hessian_norm, lift
 from safe_init.models.nonlinear import KernelSum, NonlinearModel, features
 from tests.oracles import bent_plants, planned
 
