@@ -22,7 +22,7 @@ from tests.oracles.tasks import angle_and_speed
 
 INF, TILT = np.inf, -0.41151684
 # The steps for exploring, and in all.
-BUDGETS = {"pendulum": (2800, 13_100), "cart": (5000, 20_000)}
+BUDGETS = {"pendulum": (2800, 13_100), "cart": (5000, 61_600)}
 
 
 class Pendulum(gym.Wrapper):
